@@ -100,7 +100,8 @@ def _read_pieces(folder: Path, config: dict[str, Any]) -> Tokenizer:
         pieces = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # The only kind that tokenizers raises
         raise InputError(f"{folder / TOKENIZER}: {error}") from error
-    return PieceTokenizer(pieces, config["settings"]["max_tokens"], config["categories"])
+    settings = config["settings"]
+    return PieceTokenizer(pieces, settings["max_tokens"], config["categories"], settings["markers"])
 
 
 def _read_network(folder: Path, config: dict[str, Any], backend: str, device: str) -> "Network":

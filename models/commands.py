@@ -28,10 +28,12 @@ class Run:
 
 
 def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bool = False) -> None:
-    """Saves the epoch that did best on the development set to `out`. Under torchrun, every process calls this."""
+    """Saves to `out` the best epoch on development data, or with none the last. Under torchrun, all processes call."""
     categories = categories_of(train)
     summary = [f"Training data: {describe(train)}"]
-    if dev is None:
+    if dev is None and not run.settings.dev_fraction:
+        dev = Examples()
+    elif dev is None:
         train, dev = split_by_sentence(train, run.settings.dev_fraction, run.seed)
         summary.append(f"Development data: {len(dev)} of those, split off by sentence")
     else:
@@ -70,7 +72,7 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
         if folder.last_save():
             say(f"The best epoch so far is in {out}. To go on, run the same command with --resume")
         raise
-    say(f"Kept epoch {history['best_epoch']}, the best on the development data")
+    say(f"Kept epoch {history['best_epoch']}, {'the best on the development data' if dev else 'the last'}")
 
 
 def _record(run: Run, pretrained: Pretrained, train: Examples, dev: Examples, processes: int) -> dict[str, Any]:

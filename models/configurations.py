@@ -54,11 +54,11 @@ _CAPSNET: Mapping[str, Configuration] = {
             "word_dropout": 0.0,
             "train_vectors": True,
         },
-        "transformer": _FINE_TUNING,
+        "transformer": {**_FINE_TUNING, "markers": True},  # ABASCap's window already shows it the mention.
     },
     # Jiang et al. 2019
     "paper": {
-        "all": {**_PLAIN_ADAM, "capsule_width": 300, "max_gradient_norm": 5.0},
+        "all": {**_PLAIN_ADAM, "markers": False, "capsule_width": 300, "max_gradient_norm": 5.0},
         "vectors": {
             "epochs": 20,
             "batch_size": 64,

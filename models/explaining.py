@@ -30,6 +30,18 @@ class Word:
     attention: float
     couplings: list[float]  # To each class. Empty where the capsules are not words.
 
+    def merged_with(self, other: "Word") -> "Word":
+        """Attention adds up, and weighs the couplings."""
+        attention = self.attention + other.attention
+        share = other.attention / (attention or 1)
+        return replace(
+            self,
+            in_mention=self.in_mention or other.in_mention,
+            in_window=self.in_window or other.in_window,
+            attention=attention,
+            couplings=[a + share * (b - a) for a, b in zip(self.couplings, other.couplings, strict=True)],
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
@@ -102,8 +114,8 @@ def explain(network: "Network", tokenizer: Tokenizer, example: Example) -> Expla
             attention=float(evidence.attention[row]),
             couplings=[] if evidence.token_couplings is None else evidence.token_couplings[row].tolist(),
         )
-        if words and not word.gap + word.text:  # Another byte of the same character
-            words[-1] = replace(words[-1], attention=words[-1].attention + word.attention)
+        if words and not word.gap + word.text:  # Another byte of the same character, or a marker and its neighbour
+            words[-1] = words[-1].merged_with(word)
         else:
             words.append(word)
         shown = max(shown, end)

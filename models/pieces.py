@@ -11,18 +11,23 @@ from .examples import Example
 from .tokens import Encoded, Tokenizer, around
 
 TOKENIZER = "tokenizer.json"
+_MARKERS = (" <", " >")
 _STAND_IN = "?"  # For a mention of which the tokenizer keeps nothing, such as a zero-width space
 
 
 class PieceTokenizer(Tokenizer):
-    """Gives the encoder's own form of a pair of texts, such as `[CLS] sentence [SEP] aspect [SEP]`."""
+    """Gives the encoder's own form of a pair of texts, such as `[CLS] sentence [SEP] aspect [SEP]`.
 
-    def __init__(self, pieces: tokenizers.Tokenizer, max_tokens: int, categories: Sequence[str] = ()) -> None:
+    With `markers`, the sentence has a piece on each side of the mention, which takes its neighbour's offsets.
+    """
+
+    def __init__(self, pieces: tokenizers.Tokenizer, max_tokens: int, categories: Sequence[str], markers: bool) -> None:
         super().__init__(max_tokens, categories)
         self._pieces = pieces
         pieces.no_padding()
         pieces.no_truncation()
         pieces.encode_special_tokens = True  # A review that says "[SEP]" is still text.
+        self._markers = [pieces.encode(mark, add_special_tokens=False).ids[-1:] if markers else [] for mark in _MARKERS]
 
     def encode(self, example: Example) -> Encoded:
         is_term = example.start is not None
@@ -38,7 +43,8 @@ class PieceTokenizer(Tokenizer):
             return self._encode_stand_in(example, start, end)
         mention = (touched[0], touched[-1] + 1) if is_term else (0, 0)
 
-        room = self.max_tokens - (len(ids) - len(sentence) - len(aspect))
+        opening, closing = self._markers if is_term else ([], [])
+        room = self.max_tokens - (len(ids) - len(sentence) - len(aspect)) - len(opening + closing)
         spare = room - max(1, mention[1] - mention[0])
         if spare < 1:
             raise AspectTooLongError(f"the aspect {example.aspect!r:.60} is too long for max_tokens, {self.max_tokens}")
@@ -47,16 +53,21 @@ class PieceTokenizer(Tokenizer):
         kept_sentence = sentence[first:last]
         rows = sorted([*kept_sentence, *kept_aspect, *(row for row, owner in enumerate(owners) if owner is None)])
 
+        start, end = (rows.index(kept_sentence[0]) + position - first for position in mention)
+        before, inside, after = rows[:start], rows[start:end], rows[end:]
+        kept_ids = [[ids[row] for row in part] for part in (before, inside, after)]
+        rows = before + inside[: len(opening)] + inside + inside[len(inside) - len(closing) :] + after
         sentence_start = rows.index(kept_sentence[0])
+        sentence_end = sentence_start + len(kept_sentence) + len(opening + closing)
         aspect_start = rows.index(kept_aspect[0]) if kept_aspect else 0
         return Encoded(
-            input_ids=[ids[row] for row in rows],
+            input_ids=kept_ids[0] + opening + kept_ids[1] + closing + kept_ids[2],
             segments=[segments[row] for row in rows],
-            sentence=(sentence_start, sentence_start + len(kept_sentence)),
-            mention=(sentence_start + mention[0] - first, sentence_start + mention[1] - first),
+            sentence=(sentence_start, sentence_end),
+            mention=(start + len(opening), end + len(opening)),
             aspect=(aspect_start, aspect_start + len(kept_aspect)),
             category=0 if is_term else self.categories.index(example.aspect),
-            offsets=[offsets[row] for row in kept_sentence],
+            offsets=[offsets[row] for row in rows[sentence_start:sentence_end]],
         )
 
     def _encode_stand_in(self, example: Example, start: int, end: int) -> Encoded:

@@ -99,7 +99,7 @@ def _read_transformer(name: str, settings: Settings, categories: Sequence[str]) 
     described = json.loads(transformer.config.to_json_string(use_diff=False))
     described.pop("_name_or_path", None)  # A saved model names no path.
     return Pretrained(
-        PieceTokenizer(tokenizer.backend_tokenizer, limit, categories),
+        PieceTokenizer(tokenizer.backend_tokenizer, limit, categories, settings.markers),
         {"transformer": described},
         transformer,
         f"Encoder: {config.model_type}, {transformer.num_parameters() / 1e6:.0f} million weights",

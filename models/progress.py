@@ -9,6 +9,9 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from .errors import InputError
 
+_DEV_SCORES = ("examples", "loss", "accuracy", "macro_f1")
+_DEV_LINE = "; development loss {dev_loss:.4f}, accuracy {dev_accuracy:.1%}, macro-F1 {dev_macro_f1:.1%}"
+
 
 class EpochReport(TrainerCallback):
     """Shows each epoch's scores, keeps them in `epochs`, and stops a run whose loss is no longer a number."""
@@ -17,8 +20,8 @@ class EpochReport(TrainerCallback):
         self._run, self.epochs = run, epochs
 
     def history(self) -> dict[str, Any]:
-        """What training.json holds. Of equally good epochs, the first is kept."""
-        best = max(self.epochs, key=lambda epoch: epoch["dev_accuracy"])
+        """What training.json holds. Of equally good epochs, the first is kept. With no scores, the last."""
+        best = max(self.epochs, key=lambda epoch: epoch.get("dev_accuracy", epoch["epoch"]))
         return {**self._run, "best_epoch": best["epoch"], "epochs": self.epochs}
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
@@ -28,20 +31,25 @@ class EpochReport(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._bar.update()
 
-    def on_evaluate(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        train, dev = state.log_history[-2:]
-        epoch = len(self.epochs) + 1
-        if not math.isfinite(dev["eval_loss"]):
-            raise InputError(f"training diverged in epoch {epoch}; lower learning_rate with --set")
-        scores = {f"dev_{name}": dev[f"eval_{name}"] for name in ("examples", "loss", "accuracy", "macro_f1")}
-        self.epochs.append({"epoch": epoch, "train_loss": train["loss"], **scores})
-        if not state.is_world_process_zero:
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any) -> None:
+        """An epoch ends with a log of its loss, and then one of any development scores."""
+        logs, epoch = given["logs"], len(self.epochs) + 1
+        if ("eval_loss" if args.eval_strategy == "epoch" else "loss") not in logs:
             return
-        tqdm.write(
-            f"Epoch {epoch}/{state.num_train_epochs}: loss {train['loss']:.4f}; development loss "
-            f"{dev['eval_loss']:.4f}, accuracy {dev['eval_accuracy']:.1%}, macro-F1 {dev['eval_macro_f1']:.1%}",
-            file=sys.stderr,
+        loss = state.log_history[-2 if "eval_loss" in logs else -1]["loss"]
+        # The weights too, since no training loss sees the last step.
+        finite = math.isfinite(logs.get("eval_loss", loss)) and all(
+            w.isfinite().all() for w in given["model"].parameters()
         )
+        if not finite:
+            raise InputError(f"training diverged in epoch {epoch}; lower learning_rate with --set")
+        scores = {f"dev_{name}": logs[f"eval_{name}"] for name in _DEV_SCORES if f"eval_{name}" in logs}
+        self.epochs.append({"epoch": epoch, "train_loss": loss, **scores})
+        line = f"Epoch {epoch}/{state.num_train_epochs}: loss {loss:.4f}"
+        if scores:
+            line += _DEV_LINE.format(**scores)
+        if state.is_world_process_zero:
+            tqdm.write(line, file=sys.stderr)
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._bar.close()

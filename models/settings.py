@@ -10,7 +10,7 @@ from .errors import InputError, PathLike
 BATCH_SIZE = 64  # of prediction
 
 _FRACTIONS = ("dropout", "word_dropout", "dev_fraction", "warmup")
-_MAY_BE_ZERO = ("window", "dropout", "word_dropout", "weight_decay", "warmup", "max_gradient_norm")
+_MAY_BE_ZERO = ("window", "dropout", "word_dropout", "weight_decay", "warmup", "max_gradient_norm", "dev_fraction")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class TrainingSettings:
     max_gradient_norm: float = 1.0  # 0 turns clipping off.
     dropout: float = 0.5
     precision: Literal["float32", "bfloat16"] = "float32"
-    dev_fraction: float = 0.1
+    dev_fraction: float = 0.1  # 0 trains on everything, and keeps the last epoch.
     # With word vectors only
     word_dropout: float = 0.2
     train_vectors: bool = False
@@ -37,6 +37,7 @@ class TrainingSettings:
 @dataclass(frozen=True, kw_only=True)
 class Settings(TrainingSettings):
     max_tokens: int = 128
+    markers: bool = False  # A transformer reads the mention between < and >.
 
 
 @dataclass(frozen=True, kw_only=True)

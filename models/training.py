@@ -19,7 +19,7 @@ from transformers import (
     TrainingArguments,
     set_seed,
 )
-from transformers.trainer_utils import SaveStrategy
+from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from . import checkpoint
 from .batches import collate
@@ -53,7 +53,6 @@ def training_arguments(settings: Settings, seed: int, backend: str, scratch: Pat
         max_grad_norm=settings.max_gradient_norm,
         logging_strategy="epoch",
         logging_nan_inf_filter=False,  # It would wait for the GPU at every step.
-        eval_strategy="epoch",
         save_strategy="no",  # `fit` turns it on when it has a folder.
         dataloader_pin_memory=not use_cpu,
         ddp_broadcast_buffers=False,  # The frozen word vectors would be sent at every step.
@@ -105,8 +104,10 @@ def fit(
 ) -> dict[str, Any]:
     """Returns the history, which records `run`.
 
-    With a `folder`, it goes on from the last save there, and leaves there the epoch that did best on `dev`.
+    With a `folder`, it goes on from the last save there, and leaves there the epoch that did best on `dev`,
+    or the last if that is empty.
     """
+    arguments.eval_strategy = IntervalStrategy.EPOCH if dev else IntervalStrategy.NO
     train_set: Any = encode_labelled(tokenizer, train)
     dev_set: Any = sorted(encode_labelled(tokenizer, dev), key=lambda example: len(example["input_ids"]))
     last_save = folder.last_save() if folder else None

@@ -90,7 +90,7 @@ def _run(cell: Cell, seed: int, setup: Setup) -> None:
         "seed": seed,
         **{name: metrics[name] for name in ("examples", "accuracy", "macro_f1")},
         "best_epoch": history["best_epoch"],
-        "dev_accuracy": history["epochs"][history["best_epoch"] - 1]["dev_accuracy"],
+        "dev_accuracy": history["epochs"][history["best_epoch"] - 1].get("dev_accuracy"),
         "commit": commit,
         "hardware": _hardware(device),
         "seconds": round(time.monotonic() - started),

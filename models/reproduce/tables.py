@@ -13,7 +13,7 @@ class DataSet:
     title: str
     task: str
     train: str  # Paths under --data
-    dev: str | None  # Without one, a share of the training sentences
+    dev: str | None
     test: str
     domain: str | None = None  # For which Deng et al. give a window
 
@@ -43,11 +43,13 @@ class Row:
     changes: Mapping[str, Any] = field(default_factory=dict)
 
     def settings(self, data_set: DataSet) -> Settings:
+        """With no development file, the papers' recipes hold sentences out. Ours fix the epochs, and train on all."""
         assert self.model
         name = self.configuration
+        changes = {**({} if data_set.dev or name == "paper" else {"dev_fraction": 0.0}), **self.changes}
         if name == "paper" and self.model == "abascap" and data_set.domain:
             name = f"paper-{data_set.domain}"
-        return override(choose_settings(self.model, self.encoder, data_set.task, [name]), self.changes, self.title)
+        return override(choose_settings(self.model, self.encoder, data_set.task, [name]), changes, self.title)
 
 
 def _scores(*scores: float | str | None) -> dict[str, float | None]:
@@ -89,6 +91,7 @@ TABLES: dict[str, tuple[str, list[Row]]] = {
             Row("RAM", "ram", "vectors", _scores(None, "", 80.23)),
             Row("AEN-GloVe", "aen", "vectors", _scores(None, "", 80.98)),
             Row("BERT", "bert", "transformer", _scores(82.22, "", 84.46)),
+            Row("BERT with markers", "bert", "transformer", _scores("", "", None), changes={"markers": True}),
             Row("BERT-PT", None, "transformer", _scores("", "", 84.95)),
             Row("BAT", None, "transformer", _scores("", "", 86.03)),
         ],

@@ -82,7 +82,7 @@ def write_tiny_encoder(folder, words, family="bert"):
         tokenizer = transformers.RobertaTokenizer({piece: row for row, piece in enumerate(pieces)}, [])
     else:
         letters = "abcdefghijklmnopqrstuvwxyz"
-        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*words, *letters, *"?[]"})]
+        pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*words, *letters, *"?[]<>"})]
         pieces += [f"##{letter}" for letter in letters]
         tokenizer = transformers.BertTokenizer({piece: row for row, piece in enumerate(pieces)})
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}

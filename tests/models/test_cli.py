@@ -29,6 +29,17 @@ def test_the_saved_epoch_is_the_best_on_the_development_file(inputs, tmp_path, c
     assert metrics["macro_f1"] == best["dev_macro_f1"]
 
 
+def test_with_no_development_data_everything_trains_and_the_last_epoch_is_kept(inputs, tmp_path, capsys):
+    assert main(train_command(inputs, tmp_path / "all", set="dev_fraction=0", epochs=3)) == 0
+    assert "Kept epoch 3, the last" in capsys.readouterr().err
+    epochs = json.loads((tmp_path / "all" / "training.json").read_text())["epochs"]
+    assert [list(epoch) for epoch in epochs] == [["epoch", "train_loss"]] * 3
+    # A development file still counts. It too leaves all the training data, so the first epoch is the same.
+    assert main(train_command(inputs, tmp_path / "dev", set="dev_fraction=0", epochs=3, dev=inputs / "test.xml")) == 0
+    first = json.loads((tmp_path / "dev" / "training.json").read_text())["epochs"][0]
+    assert (first["dev_examples"], first["train_loss"]) == (30, epochs[0]["train_loss"])
+
+
 def test_the_seed_decides_the_model_and_the_test_file_does_not(inputs, trained, tmp_path):
     assert main(train_command(inputs, tmp_path / "same", test=inputs / "test.xml")) == 0
     assert main(train_command(inputs, tmp_path / "other", seed=1)) == 0
@@ -83,8 +94,10 @@ def test_a_run_that_fails_late_leaves_out_as_it_was(inputs, tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_diverged_run_saves_nothing(inputs, tmp_path, capsys):
-    (tmp_path / "settings.json").write_text('{"learning_rate": 1e30, "feature_width": 4}')
+@pytest.mark.parametrize("dev_fraction", [0.1, 0])
+def test_a_diverged_run_saves_nothing(inputs, tmp_path, capsys, dev_fraction):
+    settings = {"learning_rate": 1e30, "feature_width": 4, "dev_fraction": dev_fraction}
+    (tmp_path / "settings.json").write_text(json.dumps(settings))
     assert main(train_command(inputs, tmp_path / "model", config=tmp_path / "settings.json")) == 1
     assert "diverged" in capsys.readouterr().err
     assert not (tmp_path / "model").exists()

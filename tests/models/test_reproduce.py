@@ -66,6 +66,11 @@ def test_an_interrupted_run_goes_on_from_its_last_epoch(command, tmp_path, capsy
     assert records(tmp_path)[0]["resumed"]
 
 
+def test_only_the_papers_recipes_hold_out_training_data():
+    for cell in cells_of(TABLES, ["restaurants", "laptops", "twitter"]):
+        assert bool(cell.row.settings(DATA_SETS[cell.data_set]).dev_fraction) == (cell.row.configuration == "paper")
+
+
 def test_a_missing_file_or_a_wrong_name_stops_it_before_training(command, refusal):
     assert "Laptop_Train_v2.xml: no such file" in refusal(command)
     assert "'huge' is not among same, tiny, laptops, restaurants" in refusal([*command, "--only", "Huge"])

@@ -3,7 +3,9 @@ import shutil
 
 import pytest
 from absacap_models import Example, InputError, load
+from absacap_models.checkpoint import restore
 from absacap_models.cli import main
+from absacap_models.explaining import explain
 from absacap_models.pretrained import read_pretrained
 from absacap_models.settings import Settings
 from safetensors.torch import load_file, save_file
@@ -11,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from .support import MINI_LM, term, train_command
 
 
-def tokenizer_of(encoder, max_tokens=64):
-    return read_pretrained(str(encoder), Settings(max_tokens=max_tokens), ["food"], [], []).tokenizer
+def tokenizer_of(encoder, max_tokens=64, markers=False):
+    return read_pretrained(str(encoder), Settings(max_tokens=max_tokens, markers=markers), ["food"], [], []).tokenizer
 
 
 @pytest.fixture(scope="module", params=["bert", "roberta", MINI_LM])
@@ -26,8 +28,9 @@ def covered(example, encoded, name):
     return example.text[encoded["offsets"][start][0] : encoded["offsets"][end - 1][1]]
 
 
-def test_offsets_put_the_mention_on_its_pieces(encoder):
-    tokenizer = tokenizer_of(encoder)
+@pytest.mark.parametrize("markers", [False, True])
+def test_offsets_put_the_mention_on_its_pieces(encoder, markers):
+    tokenizer = tokenizer_of(encoder, markers=markers)
     for marked in ("[soup]", "[Gnocchi] first", "last, [gnocchi]", " 🙂 “[crème brûlée]”\xa0too", "a[ soup ]b"):
         example = term(marked)
         assert covered(example, tokenizer.encode(example), "mention") == example.aspect.strip()
@@ -35,8 +38,9 @@ def test_offsets_put_the_mention_on_its_pieces(encoder):
     assert first[1] < second[0]
 
 
-def test_long_text_is_cut_around_the_aspect_to_what_the_encoder_allows(encoder):
-    tokenizer = tokenizer_of(encoder, max_tokens=100_000)
+@pytest.mark.parametrize("markers", [False, True])
+def test_long_text_is_cut_around_the_aspect_to_what_the_encoder_allows(encoder, markers):
+    tokenizer = tokenizer_of(encoder, max_tokens=100_000, markers=markers)
     assert tokenizer.max_tokens == (510 if encoder == MINI_LM else 64)
     short = tokenizer.encode(term("[gnocchi]"))
     filler = " quite" * 1000
@@ -62,6 +66,34 @@ def test_the_input_is_berts_pair_and_text_stays_text(inputs):
     assert encoded["input_ids"] == [vocabulary[piece] for piece in want]
     assert encoded["segments"] == [0] * 8 + [1] * 2
     assert [encoded[name] for name in ("sentence", "mention", "aspect")] == [(1, 7), (6, 7), (8, 9)]
+
+
+@pytest.mark.parametrize(
+    ("marked", "sentence", "mention"),
+    [("[soup]", "< soup >", (2, 3)), ("soup [soup] a", "soup < soup > a", (3, 4)), ("a [b c]", "a < b c >", (3, 5))],
+)
+def test_markers_surround_a_term_and_leave_a_category_alone(inputs, marked, sentence, mention):
+    vocabulary = json.loads((inputs / "bert" / "tokenizer.json").read_text())["model"]["vocab"]
+    tokenizer, example = tokenizer_of(inputs / "bert", markers=True), term(marked)
+    encoded, first, second = tokenizer.encode(example), sentence.split(), example.aspect.split()
+    assert encoded["input_ids"] == [vocabulary[piece] for piece in ["[CLS]", *first, "[SEP]", *second, "[SEP]"]]
+    assert encoded["segments"] == [0] * (len(first) + 2) + [1] * (len(second) + 1)
+    assert (encoded["sentence"], encoded["mention"]) == ((1, len(first) + 1), mention)
+    assert encoded["aspect"] == (len(first) + 2, len(first) + 2 + len(second))
+    category = Example(text=example.text, aspect="food")
+    assert tokenizer.encode(category) == tokenizer_of(inputs / "bert").encode(category)
+
+
+@pytest.mark.parametrize("model", ["abascap", "capsnet"])
+def test_a_saved_model_keeps_its_markers_and_explain_hides_them(inputs, tmp_path, model):
+    assert main(train_command(inputs, tmp_path, model, encoder=inputs / "bert", epochs=1, set="markers=true")) == 0
+    network, tokenizer = restore(tmp_path, "auto")
+    example = term("a [soup] b")
+    assert tokenizer.encode(example) == tokenizer_of(inputs / "bert", markers=True).encode(example)
+    words = explain(network.eval(), tokenizer, example).words
+    assert [(word.gap + word.text, word.in_mention) for word in words] == [("a", False), (" soup", True), (" b", False)]
+    assert sum(word.attention for word in words) == pytest.approx(1)
+    assert sum(words[1].couplings) == pytest.approx(1 if model == "capsnet" else 0)
 
 
 def test_a_mention_that_the_tokenizer_drops_keeps_its_place(inputs):
