@@ -51,10 +51,10 @@ _CAPSNET: Mapping[str, Configuration] = {
             "learning_rate": 1.5e-3,
             "warmup": 0.03,
             "weight_decay": 0.0,
-            "word_dropout": 0.0,
+            "word_dropout": 0.1,
             "train_vectors": True,
         },
-        "transformer": {**_FINE_TUNING, "markers": True},  # ABASCap's window already shows it the mention.
+        "transformer": {**_FINE_TUNING, "learning_rate": 5e-5, "markers": True},
     },
     # Jiang et al. 2019
     "paper": {
