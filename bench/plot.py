@@ -1,4 +1,4 @@
-"""Plots how time and memory grow with B, I and J, from the CSV of `python -m bench growth`."""
+"""Plots a CSV of `python -m bench`: how time and memory grow with B, I and J, or each case's speed-up."""
 
 import argparse
 import csv
@@ -36,6 +36,29 @@ def draw(rows: list[dict[str, str]]) -> Figure:
     return figure
 
 
+def draw_speed_ups(rows: list[dict[str, str]]) -> Figure:
+    """A bar per case: the time of its fastest baseline over ours, for forward + backward."""
+    times: dict[tuple[str, str], dict[str, float]] = {}
+    for row in rows:
+        if row["step_ms"]:
+            times.setdefault((row["op"], row["sizes"]), {})[row["contender"]] = float(row["step_ms"])
+    speed_ups = {
+        case: min(ms for name, ms in step.items() if name != "ours") / step["ours"]
+        for case, step in times.items()
+        if "ours" in step and len(step) > 1
+    }
+    cases = sorted(speed_ups, key=speed_ups.__getitem__)
+    figure = Figure(figsize=(9, 1 + 0.24 * len(cases)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh([f"{op}   {sizes}" for op, sizes in cases], [speed_ups[case] for case in cases], color="#2f6f9f")
+    axes.bar_label(bars, fmt="%.1f×", padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.margins(x=0.08, y=0.02)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel(f"Speed-up over the fastest baseline: forward + backward, {rows[0]['device']}, {rows[0]['dtype']}")
+    return figure
+
+
 def _size(row: dict[str, str], axis: str) -> int:
     return int(dict(pair.split("=") for pair in row["sizes"].split())[axis])
 
@@ -44,15 +67,18 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.plot", description=__doc__)
     parser.add_argument("csv", type=Path)
     parser.add_argument("image", type=Path, help="its suffix picks the format, such as .png or .svg")
+    parser.add_argument("--speed-ups", action="store_true", help="plot every case's speed-up, instead of growth")
     args = parser.parse_args(argv)
+    prefix = "" if args.speed_ups else "growth-"
     try:
         with args.csv.open(newline="", encoding="utf-8-sig") as file:
-            rows = [row for row in csv.DictReader(file, restval="") if row.get("case", "").startswith("growth-")]
+            rows = [row for row in csv.DictReader(file, restval="") if row.get("case", "").startswith(prefix)]
         if not rows:
+            group = "" if args.speed_ups else " growth"
             parser.error(
-                f"{args.csv} has no growth cases; expected the comma-separated file of `python -m bench growth`"
+                f"{args.csv} has no{group} cases; expected the comma-separated file of `python -m bench{group}`"
             )
-        figure = draw(rows)
+        figure = draw_speed_ups(rows) if args.speed_ups else draw(rows)
     except (OSError, ValueError, csv.Error) as error:
         parser.error(f"cannot read {args.csv} as a UTF-8 CSV of results: {error}")
     except KeyError as error:

@@ -173,6 +173,16 @@ def test_plot_draws_each_contender_against_each_size(tmp_path):
     assert [panel.lines[0].get_xydata().tolist() for panel in figure.axes[:3]] == [[[1, 3], [10, 30]]] * 3
 
 
+def test_the_speed_plot_shows_the_published_ratios():
+    root = Path(__file__).parents[1]
+    with (root / "results" / "bench.csv").open(newline="") as file:
+        [axes] = plot.draw_speed_ups(list(csv.DictReader(file))).axes
+    table = [line.split(" | ") for line in (root / "docs" / "benchmarks.md").read_text("utf-8").splitlines()]
+    published = {(cells[1], cells[6]) for cells in table if len(cells) == 10 and cells[6].endswith("×")}
+    sizes = [label.get_text().split("   ")[1] for label in axes.get_yticklabels()]
+    assert set(zip(sizes, (text.get_text() for text in axes.texts), strict=True)) == published != set()
+
+
 def test_one_command_also_measures_and_plots_growth(monkeypatch, tmp_path):
     monkeypatch.setitem(GROUPS, "growth", {"growth-J-1": CASES["dual-tiny"]})
     files = "--csv", str(tmp_path / "results.csv"), "--plot", str(tmp_path / "new" / "growth.svg")
