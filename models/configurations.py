@@ -16,7 +16,7 @@ Configuration = Mapping[str, Mapping[str, Any]]
 _FINE_TUNING = {
     "epochs": 3,
     "batch_size": 32,
-    "learning_rate": 3e-5,
+    "learning_rate": 5e-5,
     "head_rate_factor": 10.0,
     "warmup": 0.1,
     "weight_decay": 0.01,
@@ -31,7 +31,7 @@ _DENG: Configuration = {
     "transformer": {"learning_rate": 2e-5},
 }
 _ABASCAP: Mapping[str, Configuration] = {
-    "default": {"transformer": _FINE_TUNING},
+    "default": {"transformer": {**_FINE_TUNING, "window": 8}},  # Of word pieces
     "paper": _DENG,
     "paper-restaurants": {**_DENG, "all": {**_DENG["all"], "window": 4}},
     "paper-laptops": {**_DENG, "all": {**_DENG["all"], "window": 7}},
@@ -54,7 +54,7 @@ _CAPSNET: Mapping[str, Configuration] = {
             "word_dropout": 0.1,
             "train_vectors": True,
         },
-        "transformer": {**_FINE_TUNING, "learning_rate": 5e-5, "markers": True},
+        "transformer": {**_FINE_TUNING, "markers": True},
     },
     # Jiang et al. 2019
     "paper": {
