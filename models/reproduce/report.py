@@ -21,7 +21,7 @@ def markdown(name: str, folder: Path) -> str:
         for data_set, published in row.scores.items():
             accuracy, macro_f1 = (_scores(row, data_set, folder, metric) for metric in ("accuracy", "macro_f1"))
             ours = _spread(accuracy) or ("not run" if row.model else "quoted only")
-            cells = row.title, DATA_SETS[data_set].title, ours, f"{published:.1f}" if published else ""
+            cells = row.title, DATA_SETS[data_set].title, ours, f"{published:.2f}" if published else ""
             lines.append(f"| {' | '.join(cells)} | {_spread(macro_f1)} | {len(accuracy) or ''} |")
     return "\n".join(lines)
 

@@ -42,9 +42,9 @@ def test_runs_are_shared_recorded_and_never_repeated(command, tmp_path, capsys, 
     ]
     assert str(tmp_path) not in json.dumps(first)
     mean, deviation = 50 * (first["accuracy"] + second["accuracy"]), 100 * abs(first["accuracy"] - second["accuracy"])
-    assert f"| Tiny | Restaurants | {mean:.1f} ± {deviation / 2**0.5:.1f} | 81.0 |" in table
+    assert f"| Tiny | Restaurants | {mean:.1f} ± {deviation / 2**0.5:.1f} | 81.00 |" in table
     assert "| Tiny | Laptops | not run |" in table
-    assert "| Theirs | Restaurants | quoted only | 90.0 |" in table
+    assert "| Theirs | Restaurants | quoted only | 90.00 |" in table
     assert "Tiny" in (tmp_path / "plot.svg").read_text()
     assert [path.name for path in (tmp_path / "records").iterdir()] == ["restaurants"]
 
