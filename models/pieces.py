@@ -53,18 +53,17 @@ class PieceTokenizer(Tokenizer):
         kept_sentence = sentence[first:last]
         rows = sorted([*kept_sentence, *kept_aspect, *(row for row, owner in enumerate(owners) if owner is None)])
 
-        start, end = (rows.index(kept_sentence[0]) + position - first for position in mention)
-        before, inside, after = rows[:start], rows[start:end], rows[end:]
-        kept_ids = [[ids[row] for row in part] for part in (before, inside, after)]
-        rows = before + inside[: len(opening)] + inside + inside[len(inside) - len(closing) :] + after
         sentence_start = rows.index(kept_sentence[0])
+        left, right = (sentence_start + position - first for position in mention)
+        kept_ids = [ids[row] for row in rows]
+        rows = rows[: left + len(opening)] + rows[left:right] + rows[right - len(closing) :]  # A marker repeats a row.
         sentence_end = sentence_start + len(kept_sentence) + len(opening + closing)
         aspect_start = rows.index(kept_aspect[0]) if kept_aspect else 0
         return Encoded(
-            input_ids=kept_ids[0] + opening + kept_ids[1] + closing + kept_ids[2],
+            input_ids=kept_ids[:left] + opening + kept_ids[left:right] + closing + kept_ids[right:],
             segments=[segments[row] for row in rows],
             sentence=(sentence_start, sentence_end),
-            mention=(start + len(opening), end + len(opening)),
+            mention=(left + len(opening), right + len(opening)),
             aspect=(aspect_start, aspect_start + len(kept_aspect)),
             category=0 if is_term else self.categories.index(example.aspect),
             offsets=[offsets[row] for row in rows[sentence_start:sentence_end]],
