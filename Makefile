@@ -26,7 +26,7 @@ lint: $(DEVELOPER)
 
 tables: $(INSTALLED)
 	printf '# Tables of results\n\nTest scores in percent, written by `make tables`. [Results](results.md) gives the method.\n\n' > docs/tables.md
-	$(BIN)/absacap reproduce main paper comparison ablations rules windows guide --seeds 0 --out results >> docs/tables.md
+	$(BIN)/absacap reproduce main paper comparison markers ablations rules windows guide --seeds 0 --out results >> docs/tables.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

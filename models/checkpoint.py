@@ -92,7 +92,8 @@ def _read_words(folder: Path, config: dict[str, Any]) -> Tokenizer:
         raise InputError(f'{path}: expected a list of strings as "words"')
     if len(words) + 1 != vectors["rows"]:
         raise InputError(f"{path}: {len(words)} words, but {CONFIG} expects {vectors['rows'] - 1}")
-    return WordTokenizer(Vocabulary(words), config["settings"]["max_tokens"], config["categories"])
+    settings = config["settings"]
+    return WordTokenizer(Vocabulary(words), settings["max_tokens"], config["categories"], settings["markers"])
 
 
 def _read_pieces(folder: Path, config: dict[str, Any]) -> Tokenizer:

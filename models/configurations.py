@@ -22,6 +22,7 @@ _FINE_TUNING = {
     "weight_decay": 0.01,
     "dropout": 0.1,
 }
+_TRAINED_VECTORS = {"train_vectors": True, "word_dropout": 0.1, "weight_decay": 0.0}
 _PLAIN_ADAM = {"schedule": "constant", "warmup": 0.0, "head_rate_factor": 1.0, "weight_decay": 0.0, "word_dropout": 0.0}
 
 # Deng et al. 2021. Sizes, dropout, batch size and epochs stay ours: the paper's table of them was not available.
@@ -45,15 +46,7 @@ _ABASCAP: Mapping[str, Configuration] = {
 _CAPSNET: Mapping[str, Configuration] = {
     "default": {
         "all": {"max_gradient_norm": 5.0},
-        "vectors": {
-            "epochs": 10,
-            "batch_size": 64,
-            "learning_rate": 1.5e-3,
-            "warmup": 0.03,
-            "weight_decay": 0.0,
-            "word_dropout": 0.1,
-            "train_vectors": True,
-        },
+        "vectors": {**_TRAINED_VECTORS, "epochs": 10, "batch_size": 64, "learning_rate": 1.5e-3, "warmup": 0.03},
         "transformer": {**_FINE_TUNING, "markers": True},
     },
     # Jiang et al. 2019
@@ -84,7 +77,8 @@ class Model:
 
 
 def _comparison(network: str, **limits: Any) -> Model:
-    return Model(f"comparisons.{network}", ComparisonSettings, {"default": {"transformer": _FINE_TUNING}}, **limits)
+    default = {"vectors": _TRAINED_VECTORS, "transformer": _FINE_TUNING}
+    return Model(f"comparisons.{network}", ComparisonSettings, {"default": default}, **limits)
 
 
 MODELS = {

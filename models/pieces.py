@@ -8,10 +8,9 @@ import tokenizers
 
 from .errors import AspectTooLongError, InputError
 from .examples import Example
-from .tokens import Encoded, Tokenizer, around
+from .tokens import MARKERS, Encoded, Tokenizer, around
 
 TOKENIZER = "tokenizer.json"
-_MARKERS = (" <", " >")
 _STAND_IN = "?"  # For a mention of which the tokenizer keeps nothing, such as a zero-width space
 
 
@@ -27,7 +26,9 @@ class PieceTokenizer(Tokenizer):
         pieces.no_padding()
         pieces.no_truncation()
         pieces.encode_special_tokens = True  # A review that says "[SEP]" is still text.
-        self._markers = [pieces.encode(mark, add_special_tokens=False).ids[-1:] if markers else [] for mark in _MARKERS]
+        self._markers = [
+            pieces.encode(f" {marker}", add_special_tokens=False).ids[-1:] if markers else [] for marker in MARKERS
+        ]
 
     def encode(self, example: Example) -> Encoded:
         is_term = example.start is not None

@@ -10,7 +10,7 @@ from .errors import InputError
 from .examples import Example
 from .pieces import PieceTokenizer
 from .settings import Settings
-from .tokens import Tokenizer
+from .tokens import MARKERS, Tokenizer
 from .vectors import read_vectors
 from .words import UNKNOWN, Vocabulary, WordTokenizer, words_of
 
@@ -46,21 +46,23 @@ def read_pretrained(
 def _read_word_vectors(
     path: Path, settings: Settings, categories: Sequence[str], train: Sequence[Example], dev: Sequence[Example]
 ) -> Pretrained:
-    train_words = words_of(train)
-    wanted = {*train_words, *words_of(dev)}
+    train_words, markers = words_of(train), MARKERS if settings.markers else ()
+    wanted = {*train_words, *words_of(dev), *markers}
     vocabulary, table = read_vectors(path, settings.max_words, wanted | {word.lower() for word in wanted})
     known = [row for row in map(vocabulary.row, train_words) if row != UNKNOWN]
     if not known:
         raise InputError(f"{path}: none of its words occur in the training data")
+    if missing := [marker for marker in markers if vocabulary.row(marker) == UNKNOWN]:
+        raise InputError(f"{path}: it has no vector for {missing[0]}, which the markers setting needs")
 
-    trained = set(known) if settings.train_vectors else set()
+    trained = {*known, *map(vocabulary.row, markers)} if settings.train_vectors else set()
     order = sorted(range(1, len(table)), key=lambda row: row not in trained)
     vocabulary = Vocabulary(vocabulary.words[row - 1] for row in order)
 
     import torch
 
     return Pretrained(
-        WordTokenizer(vocabulary, settings.max_tokens, categories),
+        WordTokenizer(vocabulary, settings.max_tokens, categories, settings.markers),
         {"vectors": {"rows": len(table), "trained_rows": len(trained), "width": table.shape[1]}},
         torch.from_numpy(table[[UNKNOWN, *order]]),
         f"Vectors: {len(order)} words, covering {len(known) / len(train_words):.1%} of the training text",

@@ -37,7 +37,7 @@ class TrainingSettings:
 @dataclass(frozen=True, kw_only=True)
 class Settings(TrainingSettings):
     max_tokens: int = 128
-    markers: bool = False  # A transformer reads the mention between < and >.
+    markers: bool = False  # The encoder reads the mention between < and >.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from .errors import InputError
 from .examples import Example
 
 Span = tuple[int, int]  # start and end
+MARKERS = ("<", ">")  # With the `markers` setting, on either side of the mention
 
 
 class Encoded(TypedDict):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .examples import Example
 from .json_files import write_json_object
-from .tokens import Encoded, Span, Tokenizer, around, category_words
+from .tokens import MARKERS, Encoded, Span, Tokenizer, around, category_words
 
 UNKNOWN = 0  # The table's row of zeros, for padding too.
 VOCABULARY = "vocabulary.json"
@@ -61,14 +61,20 @@ class Vocabulary:
 
 
 class WordTokenizer(Tokenizer):
-    """Gives the sentence's words, followed for a category by its own."""
+    """Gives the sentence's words, followed for a category by its own. A marker takes its neighbour's offsets."""
 
-    def __init__(self, vocabulary: Vocabulary, max_tokens: int, categories: Sequence[str] = ()) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, max_tokens: int, categories: Sequence[str] = (), markers: bool = False
+    ) -> None:
         super().__init__(max_tokens, categories)
-        self.vocabulary = vocabulary
+        self.vocabulary, self._markers = vocabulary, markers
 
     def encode(self, example: Example) -> Encoded:
         words, (start, end) = split_sentence(example)
+        if self._markers and start < end:
+            opening, closing = (MARKERS[0], words[start][1]), (MARKERS[1], words[end - 1][1])
+            words = [*words[:start], opening, *words[start:end], closing, *words[end:]]
+            start, end = start + 1, end + 1
         first, last = around((start, end), len(words), self.max_tokens)
         sentence = words = words[first:last]
         aspect = mention = (start - first, end - first)

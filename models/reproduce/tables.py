@@ -1,7 +1,7 @@
 """The data sets, the models and the published scores of each table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..configurations import choose_settings
@@ -64,6 +64,22 @@ _CAPSNET_BERT = Row("CapsNet-BERT", "capsnet", "transformer", _scores(83.39, 79.
 _ABASCAP = Row("ABASCap-GloVe", "abascap", "vectors", _scores(None, "", 80.98, "", 74.49, 72.83))
 _ABASCAP_BERT = Row("ABASCap-BERT", "abascap", "transformer", _scores("", "", 86.03, "", 79.93, 74.71))
 _MAIN = (_CAPSNET, _CAPSNET_BERT, _ABASCAP, _ABASCAP_BERT)
+_COMPARISON = [
+    Row("TextCNN", "textcnn", "vectors", _scores(52.69, "", 75.93)),
+    Row("LSTM", "lstm", "vectors", _scores(52.49, "", 75.55)),
+    Row("TD-LSTM", "td-lstm", "vectors", _scores(74.60, "", 75.63)),
+    Row("AT-LSTM", "at-lstm", "vectors", _scores(77.56, "", 76.20)),
+    Row("ATAE-LSTM", "atae-lstm", "vectors", _scores(77.05, "", 77.20)),
+    Row("BiLSTM+Attn", "bilstm-attn", "vectors", _scores(76.17, "", 77.36)),
+    Row("IAN", "ian", "vectors", _scores(76.60, "", 78.60)),
+    Row("AOA", "aoa", "vectors", _scores(77.26, "", 81.20)),
+    Row("MemNet", "memnet", "vectors", _scores(64.57, "", 80.95)),
+    Row("RAM", "ram", "vectors", _scores(None, "", 80.23)),
+    Row("AEN-GloVe", "aen", "vectors", _scores(None, "", 80.98)),
+    Row("BERT", "bert", "transformer", _scores(82.22, "", 84.46)),
+    Row("BERT-PT", None, "transformer", _scores("", "", 84.95)),
+    Row("BAT", None, "transformer", _scores("", "", 86.03)),
+]
 
 
 def _abascap(title: str, configuration: str = "default", **changes: Any) -> Row:
@@ -76,24 +92,13 @@ TABLES: dict[str, tuple[str, list[Row]]] = {
         "The two models, with their papers' recipes",
         [Row(row.title, row.model, row.encoder, row.scores, "paper") for row in _MAIN],
     ),
-    "comparison": (
-        "The models that the papers compare with",
+    "comparison": ("The models that the papers compare with", _COMPARISON),
+    "markers": (
+        "With markers around the term",
         [
-            Row("TextCNN", "textcnn", "vectors", _scores(52.69, "", 75.93)),
-            Row("LSTM", "lstm", "vectors", _scores(52.49, "", 75.55)),
-            Row("TD-LSTM", "td-lstm", "vectors", _scores(74.60, "", 75.63)),
-            Row("AT-LSTM", "at-lstm", "vectors", _scores(77.56, "", 76.20)),
-            Row("ATAE-LSTM", "atae-lstm", "vectors", _scores(77.05, "", 77.20)),
-            Row("BiLSTM+Attn", "bilstm-attn", "vectors", _scores(76.17, "", 77.36)),
-            Row("IAN", "ian", "vectors", _scores(76.60, "", 78.60)),
-            Row("AOA", "aoa", "vectors", _scores(77.26, "", 81.20)),
-            Row("MemNet", "memnet", "vectors", _scores(64.57, "", 80.95)),
-            Row("RAM", "ram", "vectors", _scores(None, "", 80.23)),
-            Row("AEN-GloVe", "aen", "vectors", _scores(None, "", 80.98)),
-            Row("BERT", "bert", "transformer", _scores(82.22, "", 84.46)),
-            Row("BERT with markers", "bert", "transformer", _scores("", "", None), changes={"markers": True}),
-            Row("BERT-PT", None, "transformer", _scores("", "", 84.95)),
-            Row("BAT", None, "transformer", _scores("", "", 86.03)),
+            replace(row, scores={"mams-atsa": row.scores["mams-atsa"]}, changes={"markers": True})
+            for row in (*_COMPARISON, _ABASCAP)
+            if row.model in ("at-lstm", "atae-lstm", "bilstm-attn", "ian", "aoa", "abascap")
         ],
     ),
     "ablations": (

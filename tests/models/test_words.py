@@ -1,7 +1,12 @@
 import pytest
 from absacap_models import Example
+from absacap_models.checkpoint import restore
+from absacap_models.cli import main
+from absacap_models.explaining import explain
 from absacap_models.mentions import find_mentions
 from absacap_models.words import UNKNOWN, Vocabulary, WordTokenizer, split_sentence, split_words
+
+from .support import term, train_command
 
 
 def test_words_are_split_as_in_glove():
@@ -32,6 +37,38 @@ def test_long_text_is_cut_around_the_aspect(aspect, kept):
     assert words == list(kept)
     assert words[slice(*encoded["mention"])] == aspect.split()
     assert [text[slice(*span)] for span in encoded["offsets"]] == words
+
+
+@pytest.mark.parametrize(
+    ("marked", "limit", "read", "mention"),
+    [("[a]", 9, "<a>", (1, 2)), ("a [a b] c", 9, "a<ab>c", (2, 4)), ("a a a [b] c c c", 5, "a<b>c", (2, 3))],
+)
+def test_markers_surround_a_term_and_leave_a_category_alone(marked, limit, read, mention):
+    vocabulary, example = Vocabulary("abc<>"), term(marked)
+    tokenizer = WordTokenizer(vocabulary, limit, ["c"], markers=True)
+    encoded = tokenizer.encode(example)
+    assert "".join(vocabulary.words[row - 1] for row in encoded["input_ids"]) == read
+    assert encoded["mention"] == encoded["aspect"] == mention
+    assert len(encoded["offsets"]) == len(read)
+    category = Example(text=example.text, aspect="c")
+    assert tokenizer.encode(category) == WordTokenizer(vocabulary, limit, ["c"]).encode(category)
+
+
+@pytest.mark.parametrize("model", ["abascap", "capsnet"])
+def test_markers_need_vectors_are_saved_and_are_hidden_by_explain(inputs, tmp_path, refusal, model):
+    vectors, out = tmp_path / "vectors.txt", tmp_path / "model"
+    command = train_command(inputs, out, model, encoder=f"glove:{vectors}", epochs=1, set="markers=true")
+    vectors.write_bytes((inputs / "vectors.txt").read_bytes() + b"< 1 0 1 0 1 0 1 0\n")
+    assert "no vector for >" in refusal(command)
+    vectors.write_bytes(vectors.read_bytes() + b"> 0 1 0 1 0 1 0 1\n")
+    assert main(command) == 0
+    network, tokenizer = restore(out, "auto")
+    example = term("the [soup] was")
+    read = [tokenizer.vocabulary.words[row - 1] for row in tokenizer.encode(example)["input_ids"]]
+    assert read == ["the", "<", "soup", ">", "was"]
+    words = explain(network.eval(), tokenizer, example).words
+    assert [(word.text, word.in_mention) for word in words] == [("the", False), ("soup", True), ("was", False)]
+    assert sum(word.attention for word in words) == pytest.approx(1)
 
 
 def test_a_category_is_read_as_its_words_after_the_start_of_the_text():
