@@ -80,6 +80,11 @@ _COMPARISON = [
     Row("BERT-PT", None, "transformer", _scores("", "", 84.95)),
     Row("BAT", None, "transformer", _scores("", "", 86.03)),
 ]
+_GAIN_FROM_MARKERS = ("at-lstm", "atae-lstm", "bilstm-attn", "ian", "aoa", "abascap")
+
+
+def _marked(row: Row, data_set: str) -> Row:
+    return replace(row, scores={data_set: row.scores[data_set]}, changes={"markers": True})
 
 
 def _abascap(title: str, configuration: str = "default", **changes: Any) -> Row:
@@ -96,9 +101,8 @@ TABLES: dict[str, tuple[str, list[Row]]] = {
     "markers": (
         "With markers around the term",
         [
-            replace(row, scores={"mams-atsa": row.scores["mams-atsa"]}, changes={"markers": True})
-            for row in (*_COMPARISON, _ABASCAP)
-            if row.model in ("at-lstm", "atae-lstm", "bilstm-attn", "ian", "aoa", "abascap")
+            *(_marked(row, "mams-atsa") for row in (*_COMPARISON, _ABASCAP) if row.model in _GAIN_FROM_MARKERS),
+            _marked(_ABASCAP_BERT, "laptops"),
         ],
     ),
     "ablations": (
