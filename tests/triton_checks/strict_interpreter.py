@@ -99,17 +99,22 @@ def _tf32(values, rounding=0):
     )
 
 
+def _product(left, right):
+    """Rounds equal rows alike, so that ties stay ties. `@` does not: OpenBLAS's AVX2 sums depend on a row's place."""
+    return np.einsum("...ik,...kj->...ij", left, right)
+
+
 def _dot(a, b, total, precision, _):
     assert a.dtype == b.dtype == tl.float32
     assert min(*a.data.shape[-2:], *b.data.shape[-2:]) >= 16, "a tile is too small for tensor cores"
     if precision.name == "TF32":
-        product = _tf32(a.data) @ _tf32(b.data)
+        product = _product(_tf32(a.data), _tf32(b.data))
     elif precision.name == "TF32x3":
         high_a, high_b = _tf32(a.data, 0x1000), _tf32(b.data, 0x1000)
-        low = _tf32(a.data - high_a) @ high_b + high_a @ _tf32(b.data - high_b)
-        product = high_a @ high_b + np.where(np.isnan(low), np.float32(0), low)
+        low = _product(_tf32(a.data - high_a), high_b) + _product(high_a, _tf32(b.data - high_b))
+        product = _product(high_a, high_b) + np.where(np.isnan(low), np.float32(0), low)
     else:
-        product = a.data @ b.data
+        product = _product(a.data, b.data)
     return TensorHandle(product + total.data, tl.float32)
 
 

@@ -31,3 +31,14 @@ def test_a_sound_kernel_runs():
 def test_a_planted_fault(fault, message):
     with pytest.raises(Exception, match=message):
         _reverse(**fault)
+
+
+@pytest.mark.parametrize("size", [16, 64, 128])
+def test_a_product_rounds_equal_rows_and_columns_alike(size):
+    row, column = torch.randn(2, size, generator=torch.Generator().manual_seed(0))
+    with interpreter():
+        from .strict_interpreter import _product
+
+    product = _product(row.repeat(size, 1).numpy(), column[:, None].repeat(1, size).numpy())
+    assert product[0, 0] == pytest.approx(float(row @ column), abs=1e-4)
+    assert (product == product[0, 0]).all()
