@@ -22,7 +22,7 @@ test: $(DEVELOPER)
 lint: $(DEVELOPER)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy absacap_kernels models bench examples gpu_check setup.py csrc/toolchain.py
+	$(BIN)/mypy absacap_kernels models bench examples setup.py csrc/toolchain.py
 
 tables: $(INSTALLED)
 	printf '# Tables of results\n\nTest scores in percent, written by `make tables`. [Results](results.md) gives the method.\n\n' > docs/tables.md
@@ -43,4 +43,4 @@ $(DEVELOPER): $(INSTALLED)
 
 # Offline, with the torch that $(PYTHON) already has. Without a GPU: make gpu-check ARGS=--rehearse
 gpu-check:
-	$(PYTHON) -m gpu_check $(ARGS)
+	$(PYTHON) -m bench.gpu_check $(ARGS)

@@ -8,9 +8,9 @@ from importlib import metadata
 
 import torch
 
-from . import backends
+from .core import dispatch
+from .core.selfcheck import check_backend
 from .cpu import native
-from .selfcheck import check_backend
 
 
 def _version(distribution: str) -> str:
@@ -34,7 +34,7 @@ def _describe_machine() -> dict[str, str]:
         "GPU": torch.cuda.get_device_name() if has_gpu else "none",
     }
     for device in ("cpu", "cuda") if has_gpu else ("cpu",):
-        usable = [name for name in backends.PREFERENCE.get(device, ()) if not backends.problem(name)]
+        usable = [name for name in dispatch.PREFERENCE.get(device, ()) if not dispatch.problem(name)]
         facts[f'"auto" on {device}'] = ", then ".join([*usable, "reference"])
     return facts
 
@@ -74,7 +74,7 @@ def _report_instruction_sets() -> bool:
 
 def _report_backend(backend: str) -> bool:
     """False only if a check failed: a missing back end is no failure."""
-    problem, device = backends.problem(backend), _device_for(backend)
+    problem, device = dispatch.problem(backend), _device_for(backend)
     if problem or device is None:
         print(f"{backend}: unavailable, as {problem or 'there is no GPU'}")
         return True
@@ -86,7 +86,7 @@ def main(argv: list[str] | None = None) -> int:
     for name, value in _describe_machine().items():
         print(f"{name:18}{value}")
     print("\nreference: always available")
-    results = [_report_backend(name) for name in backends.NAMES if name not in ("auto", "reference")]
+    results = [_report_backend(name) for name in dispatch.NAMES if name not in ("auto", "reference")]
     return 0 if all(results) else 1
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import backends
-from .checks import FLOATS, check_choice, check_companions, check_integer, check_shape
+from .core import dispatch
+from .core.checks import FLOATS, check_choice, check_companions, check_integer, check_shape
 from .ops.dense_routing import dense_routing
 from .ops.dual_routing import dual_routing
 from .rules import RoutingRule, resolve_rule
@@ -51,7 +51,7 @@ class CapsuleRouting(nn.Module):
     ) -> None:
         super().__init__()
         check_choice("transform", transform, _TRANSFORMS)
-        check_choice("backend", backend, backends.NAMES)
+        check_choice("backend", backend, dispatch.NAMES)
         if in_capsules is None and transform != "shared":
             raise ValueError(f"in_capsules is None; expected an integer, as transform is {transform!r}, not 'shared'")
         if hidden_dim is not None and transform != "dual":

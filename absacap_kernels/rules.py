@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .checks import check_choice, check_flag, check_positive
+from .core.checks import check_choice, check_flag, check_positive
 
 PROBES = ("raw", "squash", "unit")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from absacap_models.allocator import keep_freed_memory
 
-from absacap_kernels import backends
+from absacap_kernels.core import dispatch
 
 from . import ceiling, report
 from .cases import GROUPS, select
@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--list", action="store_true", help="show the cases and exit")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
-    parser.add_argument("--backend", choices=backends.NAMES, default="auto")
+    parser.add_argument("--backend", choices=dispatch.NAMES, default="auto")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile: quick, but flattering")
     parser.add_argument("--no-memory", action="store_true", help="leave out peak memory")
     parser.add_argument("--csv", type=Path, default=Path("runs/bench.csv"), help="default: %(default)s")
@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
-    if args.backend not in ("auto", "reference") and (problem := backends.problem(args.backend)):
+    if args.backend not in ("auto", "reference") and (problem := dispatch.problem(args.backend)):
         parser.error(f"--backend {args.backend} is unavailable, as {problem}")
     if args.plot and not find_spec("matplotlib"):
         parser.error("--plot needs matplotlib, which the bench extra installs")

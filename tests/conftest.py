@@ -5,13 +5,13 @@ import pytest
 
 # Before torch loads OpenMP: spinning threads would starve the other pytest workers.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-pytest.register_assert_rewrite("tests.driver")
+pytest.register_assert_rewrite("tests.support.driver")
 
 
 @pytest.fixture
 def target(request):
     """The target that `driver.over` names, selected and on one thread."""
-    from .driver import threads
+    from .support.driver import threads
 
     with request.param.select(), threads(1):
         yield request.param

@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import FLOATS, check_shape
+from ..core.checks import FLOATS, check_shape
 from ..reference.dense_routing import dense_routing as reference
 from ..rules import RoutingRule
 from .routing import RoutingOp

@@ -2,9 +2,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import BOOLS, FLOATS, check_finite, check_shape, check_tensor
+from ..core.checks import BOOLS, FLOATS, check_finite, check_shape, check_tensor
+from ..core.op import Op
 from ..reference.guided_routing import guided_routing as reference
-from .op import Op
 
 
 def _check(x: Any, aspect: Any, guide: Any, w_aspect: Any, w_guide: Any, scale: Any, keep: Any, mask: Any) -> None:

@@ -2,10 +2,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import FLOATS, check_shape
+from ..core.checks import FLOATS, check_shape
+from ..core.op import Op
+from ..core.spans import check_spans, check_window
 from ..reference.local_context_mask import local_context_mask as reference
-from .op import Op
-from .spans import check_spans, check_window
 
 
 def _check(x: Any, start: Any, length: Any, window: int) -> None:

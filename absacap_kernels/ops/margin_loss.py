@@ -3,10 +3,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checks import BOOLS, FLOATS, INTEGERS, check_choice, check_finite, check_shape, check_tensor
-from ..modes import is_concrete
+from ..core.checks import BOOLS, FLOATS, INTEGERS, check_choice, check_finite, check_shape, check_tensor
+from ..core.modes import is_concrete
+from ..core.op import Op
 from ..reference.margin_loss import margin_loss as reference
-from .op import Op
 
 _MULTI_HOT = FLOATS + INTEGERS + BOOLS
 

@@ -2,10 +2,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import FLOATS, INTEGERS, check_shape, check_tensor
+from ..core.checks import FLOATS, INTEGERS, check_shape, check_tensor
+from ..core.op import Op
+from ..core.spans import check_lengths, check_spans, check_window
 from ..reference.pooled_attention import pooled_attention as reference
-from .op import Op
-from .spans import check_lengths, check_spans, check_window
 
 
 def _check(q: Any, k: Any, v: Any, q_lengths: Any, k_lengths: Any, start: Any, length: Any, window: int) -> None:

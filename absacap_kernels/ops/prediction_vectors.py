@@ -2,9 +2,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import FLOATS, check_shape
+from ..core.checks import FLOATS, check_shape
+from ..core.op import Op
 from ..reference.prediction_vectors import prediction_vectors as reference
-from .op import Op
 
 
 def _check(p: Any, w_in: Any, w_out: Any) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import backends
-from ..checks import BOOLS, FLOATS, check_companions, check_flag, check_integer, check_shape, check_tensor
+from ..core import dispatch
+from ..core.checks import BOOLS, FLOATS, check_companions, check_flag, check_integer, check_shape, check_tensor
+from ..core.op import Op, Values
 from ..rules import RoutingRule, resolve_rule
-from .op import Op, Values
 
 _OPTIONS = "int iterations, float c, bool accumulate, str probe, bool detach, bool return_coupling"
 
@@ -61,7 +61,7 @@ class RoutingOp:
         if prior is not None:
             self._check_prior(prior, tensors)
         unfused = "softmax_over='inputs' is not fused" if prior is None else "prior is not fused"
-        backends.choose(backend, self.op.name, tensors, options, self.floats, unfused)
+        dispatch.choose(backend, self.op.name, tensors, options, self.floats, unfused)
         result, coupling = self.reference(*tensors[:-1], iterations, rule, tensors[-1], prior)
         return (result, coupling) if return_coupling else result
 

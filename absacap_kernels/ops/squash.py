@@ -2,9 +2,9 @@ from typing import Any
 
 from torch import Tensor
 
-from ..checks import FLOATS, check_integer, check_positive, check_tensor
+from ..core.checks import FLOATS, check_integer, check_positive, check_tensor
+from ..core.op import Op
 from ..reference.squash import squash as reference
-from .op import Op
 
 
 def _check(x: Any, c: float, dim: int) -> None:

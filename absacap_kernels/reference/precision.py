@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checks import autocast_enabled
+from ..core.checks import autocast_enabled
 
 
 def working(x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..modes import constant_when_compiled
+from ..core.modes import constant_when_compiled
 
 # What one program can hold on chip. Sizes that are not named here are tiled, and have no limit.
 WIDEST_DUAL = 256  # H and D

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "../tensor_reader.h"
+#include "../common/tensor_reader.h"
 #include "instruction_sets.h"
 
 using namespace absacap;

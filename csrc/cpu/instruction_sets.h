@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "arguments.h"
+#include "../common/arguments.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

@@ -1,16 +1,16 @@
 // Every kernel. Compiled once per instruction set, into the namespace that the macro ISA names.
-#include "dense_routing.h"
-#include "dropout.h"
-#include "dual_routing.h"
-#include "dynamic_routing.h"
-#include "guided_routing.h"
-#include "linear.h"
-#include "local_context_mask.h"
-#include "margin_loss.h"
-#include "pooled_attention.h"
-#include "prediction_vectors.h"
-#include "recurrence.h"
-#include "squash.h"
+#include "ops/dense_routing.h"
+#include "layers/dropout.h"
+#include "ops/dual_routing.h"
+#include "ops/dynamic_routing.h"
+#include "ops/guided_routing.h"
+#include "layers/linear.h"
+#include "ops/local_context_mask.h"
+#include "ops/margin_loss.h"
+#include "ops/pooled_attention.h"
+#include "ops/prediction_vectors.h"
+#include "layers/recurrence.h"
+#include "ops/squash.h"
 
 namespace absacap::ISA {
 

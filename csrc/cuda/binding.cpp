@@ -1,5 +1,5 @@
 // The Python module absacap_kernels._cuda.
-#include "../tensor_reader.h"
+#include "../common/tensor_reader.h"
 #include "launches.h"
 
 using namespace absacap;

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime.h>
 
-#include "../cpu/arguments.h"
+#include "../common/arguments.h"
 
 #define DEVICE __device__ __forceinline__
 

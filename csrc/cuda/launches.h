@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "../cpu/arguments.h"
+#include "../common/arguments.h"
 
 namespace absacap::cuda {
 

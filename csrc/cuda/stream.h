@@ -5,7 +5,7 @@
 
 #include <climits>
 
-#include "../cpu/arguments.h"
+#include "../common/arguments.h"
 
 namespace absacap::cuda {
 

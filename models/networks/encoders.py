@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
-from absacap_kernels.ops.layer import could_be_fused
+from absacap_kernels.layers import could_be_fused
 
 from ..batches import Tokens
 from ..words import UNKNOWN

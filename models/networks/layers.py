@@ -13,10 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 
-from absacap_kernels.ops.dropout import dropout
-from absacap_kernels.ops.layer import could_be_fused, is_fused
-from absacap_kernels.ops.linear import linear
-from absacap_kernels.ops.recurrence import recurrence
+from absacap_kernels.layers import could_be_fused, dropout, is_fused, linear, recurrence
 
 
 class Layer:

@@ -5,7 +5,7 @@ from absacap_models.cli import main
 from absacap_models.demo_data import compose_reviews, write_random_vectors
 from absacap_models.words import words_of
 
-from ..driver import threads
+from ..support.driver import threads
 from .support import TINY, reviews, train_command, write_tiny_encoder, write_xml
 
 

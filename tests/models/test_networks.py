@@ -14,7 +14,8 @@ from absacap_models.pretrained import encoder_kind, read_pretrained
 from absacap_models.settings import override
 from absacap_models.training import encode_labelled, fit, new_network, new_optimiser, training_arguments
 
-from absacap_kernels import backends, prediction_vectors, squash
+from absacap_kernels import prediction_vectors, squash
+from absacap_kernels.core import dispatch
 
 from .support import TINY, as_category, encoder_argument, reviews, term
 
@@ -79,8 +80,8 @@ def differ(first, second):
 
 @over(CASES)
 def test_fused_and_reference_agree_in_loss_and_every_gradient(case, build, monkeypatch):
-    launched, launcher = Counter(), backends.launcher
-    monkeypatch.setattr(backends, "launcher", lambda backend, op: launched.update([op]) or launcher(backend, op))
+    launched, launcher = Counter(), dispatch.launcher
+    monkeypatch.setattr(dispatch, "launcher", lambda backend, op: launched.update([op]) or launcher(backend, op))
 
     def run(backend):
         network, tokenizer = build(case, backend)

@@ -1,0 +1,121 @@
+"""Builds the kernels, then tests and times them on the GPU, offline. Exits with 1 unless every job passes in time."""
+
+import argparse
+import os
+import platform
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from . import jobs, report, speed
+from .jobs import FAILED, Job
+from .plan import Plan
+
+STEPS = ("suite", "graphs", "training", "sanitizer", "bench")
+# When each stage must end, as a share of the time allowed. What a stage does not use goes to the next.
+_BUILD_ENDS, _TESTS_END, _WARM_UPS_END = 0.25, 0.47, 0.62
+_SOURCE = Path(__file__).resolve().parents[2]
+_WORK = _SOURCE / "build" / "gpu-check"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__, allow_abbrev=False)
+    parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS, help="default: all; it always builds")
+    parser.add_argument("--minutes", type=float, default=7.75, help="for the whole run (default: %(default)s)")
+    parser.add_argument("--out", type=Path, default=Path("runs/gpu-check"), help="default: %(default)s")
+    parser.add_argument("--rehearse", action="store_true", help="on the CPU, with the emulator and the interpreter")
+    return parser
+
+
+def _describe_machine(device: str, cores: int) -> str:
+    found = {distribution.name.lower(): distribution.version for distribution in metadata.distributions()}
+    versions = (f"{name} {found.get(name, 'missing')}" for name in ("torch", "triton", "transformers"))
+    return f"{device}; {cores} cores; Python {platform.python_version()}; {'; '.join(versions)}."
+
+
+def _gpu_name() -> str | None:
+    import torch
+
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else None
+
+
+def _copy_tree(site: Path) -> None:
+    """The jobs run here, where pip installs over the two packages. If it fails, Triton can still be tested."""
+    shutil.rmtree(site, ignore_errors=True)
+    for folder in ("absacap_kernels", "models", "bench", "csrc", "docs", "examples", "tests"):
+        name = "absacap_models" if folder == "models" else folder
+        shutil.copytree(_SOURCE / folder, site / name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
+    for file in ("README.md", "pyproject.toml"):
+        shutil.copy(_SOURCE / file, site)
+
+
+def _environment(rehearsal: bool) -> dict[str, str]:
+    settings = {
+        "CI": "1",  # a missing back end fails its tests
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",  # the processes already fill the cores
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "TORCHINDUCTOR_CACHE_DIR": str(_WORK / "inductor"),
+        "TRITON_CACHE_DIR": str(_WORK / "triton"),
+        "TRITON_INTERPRET": "0",
+    }
+    return {**os.environ, **settings, **({"CUDA_VISIBLE_DEVICES": ""} if rehearsal else {})}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    started, parser = time.monotonic(), _parser()
+    args = parser.parse_args(argv)
+    if not 0 < args.minutes < float("inf"):
+        parser.error(f"--minutes is {args.minutes}; expected a number above 0")
+    device = "CPU only" if args.rehearse else _gpu_name()
+    if device is None:
+        parser.error(f"the torch of {sys.executable} finds no GPU; --rehearse runs what can be run on the CPU")
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(str(error))
+    # Both end the jobs and leave a report. Jobs would also inherit a shell's order to ignore SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    plan, site = Plan(args.rehearse, len(os.sched_getaffinity(0))), _WORK / "site"
+    machine, environment = _describe_machine(device, plan.cores), _environment(args.rehearse)
+    history: list[Job] = []
+
+    def write_report() -> str:
+        timed = [path for job in history if job.name.startswith("time-") for path in site.glob(f"{job.name}.csv")]
+        return report.write(args.out, machine, history, speed.read(timed), args.rehearse)
+
+    def stage(chosen: Sequence[Job], ends: float, at_once: int) -> None:
+        history.extend(chosen)
+        write_report()
+        jobs.run(chosen, site, environment, started + 60 * args.minutes * ends, at_once)
+
+    _copy_tree(site)
+    try:
+        stage(plan.build(_SOURCE), _BUILD_ENDS, 1)
+        tests = [job for step in STEPS[:-1] if step in args.only for job in getattr(plan, step)()]
+        stage(tests, _TESTS_END if "bench" in args.only else 1, plan.cores)
+        if "bench" in args.only:
+            warm_ups = plan.warm_ups()
+            stage(list(warm_ups.values()), _WARM_UPS_END, 2 * plan.cores)
+            # Inductor chose these launch shapes on a crowded GPU. Choosing again is fair to the baselines.
+            for choice in (_WORK / "inductor").rglob("*.best_config"):
+                choice.unlink()
+            sound: dict[str, list[str]] = {}
+            for (case, dtype), job in warm_ups.items():
+                if job.status != FAILED:
+                    sound.setdefault(dtype, []).append(case)
+            stage(plan.timings(sound), 1, 1)
+    except KeyboardInterrupt:
+        history.append(Job("interrupted", [], status=FAILED))
+    print(f"\n{write_report()}\n\nWritten to {args.out / 'report.md'} after {time.monotonic() - started:.0f} s.")
+    return int(report.verdict(history) != jobs.PASSED)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,120 @@
+"""The commands of each step, most important first.
+
+A rehearsal runs the same ones, smaller, on the CPU. Tests that only a GPU can run are collected and counted.
+"""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .jobs import Job
+from .speed import TARGETS
+
+_PYTHON = (sys.executable, "-u")
+_STAND_INS = {"cuda": "cuda-emulator", "triton": "triton-interpreter"}
+# The two back ends' common ground, where the order of backends.PREFERENCE is decided.
+_SERVED_BY_BOTH = ("dual-abascap", "squash-stream", "lcm-stream")
+_MODELS = ("abascap", "capsnet")
+_SANITIZER_TOOLS = {"memcheck": ["--padding=64"], "racecheck": []}
+# torch and Triton probe the driver with calls that may fail, and the compilers that they start need no watching.
+_SANITIZER_OPTIONS = ("--report-api-errors=no", "--target-processes=application-only", "--error-exitcode=1")
+# Without its cache, torch's allocator gives each tensor an allocation whose ends the sanitizer knows.
+_UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    rehearsal: bool
+    cores: int
+
+    def build(self, source: Path) -> list[Job]:
+        offline = ["--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir", "--disable-pip-version-check"]
+        command = [*_PYTHON, "-m", "pip", "install", "--verbose", *offline, "--upgrade", "--target=.", str(source)]
+        return [Job("build", command, {"PIP_ROOT_USER_ACTION": "ignore"})]
+
+    def suite(self) -> list[Job]:
+        def table(backend: str, workers: int) -> Job:
+            paths = ["tests", *(f"--ignore=tests/{path}" for path in ("gpu/test_device.py", "models", "gpu/triton"))]
+            keywords = f"{backend}-gpu"  # as tests/support/targets.py names it
+            if self.rehearsal:
+                keywords = f"{_STAND_INS[backend]} and core_case and test_accuracy and float32"
+            return Job(f"suite-{backend}", _pytest(paths, keywords, workers))
+
+        # Triton compiles for each case, and that is most of the work.
+        tables = [table("cuda", self.cores // 8), table("triton", self.cores * 3 // 4)]
+        return [*tables, Job("self-check", [*_PYTHON, "-m", "absacap_kernels"])]
+
+    def graphs(self) -> list[Job]:
+        command = _pytest(["tests/gpu/test_device.py"], "", self.cores // 4)
+        return [Job("graphs-and-streams", [*command, "--collect-only"] if self.rehearsal else command)]
+
+    def training(self) -> list[Job]:
+        half = "float32" if self.rehearsal else "bfloat16"
+        runs = [("abascap", "vectors", "float32"), ("abascap", "bert", half), ("capsnet", "bert", "float32")]
+        return [Job(f"train-{run[0]}-{run[1]}", [*_PYTHON, "-m", "bench.gpu_check.training", *run]) for run in runs]
+
+    def sanitizer(self) -> list[Job]:
+        program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path="/usr/local/cuda/bin")
+        paths = ["tests/kernels/test_accuracy.py", "tests/gpu/cuda/test_paths.py"]
+        keywords = {"cuda": "not -float16", "triton": "float32 and (core_case or split-inputs)"}
+        jobs = []
+        for tool, options in _SANITIZER_TOOLS.items():
+            for backend, chosen in keywords.items():
+                name, tests = f"{tool}-{backend}", _pytest(paths, f"{backend}-gpu and {chosen}")
+                if self.rehearsal:
+                    jobs.append(Job(name, [*tests, "--collect-only"]))
+                elif program:
+                    jobs.append(
+                        Job(name, [program, f"--tool={tool}", *options, *_SANITIZER_OPTIONS, *tests], _UNCACHED)
+                    )
+                else:
+                    jobs.append(Job(name, [], skip="compute-sanitizer is not installed"))
+        return jobs
+
+    def warm_ups(self) -> dict[tuple[str, str], Job]:
+        """Each benchmark in a process of its own, to check it and to fill the compilers' caches."""
+        cases, dtypes = (["dual-abascap"], ["float32"]) if self.rehearsal else (list(TARGETS), ["float32", "bfloat16"])
+        return {
+            (case, dtype): self._bench(f"check-{case}-{dtype}", [case], dtype, "--no-memory")
+            for dtype in dtypes
+            for case in cases
+        }
+
+    def timings(self, cases: dict[str, list[str]]) -> list[Job]:
+        """`cases` are by dtype."""
+        jobs = [self._bench(f"time-{dtype}", names, dtype) for dtype, names in cases.items()]
+        triton = self._bench("time-triton", _SERVED_BY_BOTH, "float32", "--backend=triton", "--no-compile")
+        triton.skip = "needs a GPU" if self.rehearsal else ""
+        options = ["--no-compile", "--rounds=1", f"--steps={3 if self.rehearsal else 100}"]
+        models = [Job(f"model-{name}", [*_PYTHON, "-m", "bench.gpu_check.models", name, *options]) for name in _MODELS]
+        return [*jobs, triton, *models]
+
+    def _bench(self, name: str, cases: Sequence[str], dtype: str, *options: str) -> Job:
+        device = "cpu" if self.rehearsal else "cuda"
+        python = [*_PYTHON, "-W", "error:absacap_kernels uses"]  # or a fallback would be timed as a kernel
+        return Job(
+            name,
+            [*python, "-m", "bench", *cases, f"--device={device}", f"--dtype={dtype}", f"--csv={name}.csv", *options],
+        )
+
+
+def _pytest(paths: Sequence[str], keywords: str, workers: int | None = None) -> list[str]:
+    """Without `workers`, the tests run in pytest's own process."""
+    command = [
+        *_PYTHON,
+        "-m",
+        "pytest",
+        "-q",
+        "-rfEs",
+        "--tb=short",
+        "-p",
+        "bench.gpu_check.plugin",
+        *paths,
+        "-k",
+        keywords,
+    ]
+    # Tests are handed out a few at a time, so that they start in the plugin's order.
+    shared = ["--dist=load", "--maxschedchunk=4", "--max-worker-restart=50"]
+    return command if workers is None else [*command, f"--numprocesses={max(workers, 1)}", *shared]

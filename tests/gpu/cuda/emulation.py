@@ -1,0 +1,64 @@
+"""Runs the source of the CUDA kernels on the CPU, behind their own launchers. The C++ side is in emulator/."""
+
+import fcntl
+import os
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from absacap_kernels import cuda
+from csrc import toolchain
+
+from ...support.harness import client, servers
+
+_EMULATOR = Path(__file__).resolve().parent / "emulator"
+_BUILD = servers._BUILDS / "cuda"
+
+
+@cache
+def _server():
+    servers.require(toolchain.compiler()[0])
+    includes = [f"-I{path}" for path in (_EMULATOR, toolchain.SOURCES, toolchain.SOURCES / "cpu")]
+    plain = [*toolchain.compiler(), "-std=c++17", "-Wall", "-Wno-unknown-pragmas", *includes]
+    sanitized = [*plain, *servers._SANITIZERS]
+    units = [
+        toolchain.Unit("launches", toolchain.SOURCES / "cuda" / "launches.cu", [*sanitized, "-O0", "-xc++"]),
+        toolchain.Unit("fibers", _EMULATOR / "fibers.cpp", [*plain, "-O2"]),
+        toolchain.Unit("both_orders", _EMULATOR / "both_orders.cpp", sanitized),
+        toolchain.Unit("server", servers._HERE / "server.cpp", sanitized),
+    ]
+    program = _BUILD / os.environ.get("PYTEST_XDIST_WORKER", "main") / "server"
+    _BUILD.mkdir(parents=True, exist_ok=True)
+    with open(_BUILD / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        toolchain.build(units, [*sanitized, "-no-pie"], program, _BUILD)
+    return [program]
+
+
+_CLIENT = client.Client(_server)
+
+
+def _described(value):
+    if isinstance(value, torch.Tensor):
+        return client._TYPES.index(value.dtype), value.data_ptr() % 16, value
+    return (0,) if value is None else (client._TYPES.index(int if isinstance(value, int) else float), value)
+
+
+@contextmanager
+def emulated():
+    """Makes backend="cuda" take CPU tensors. Yields a list that gets each call's number of launches."""
+    launches = []
+
+    def run(kernel, like, *arguments):
+        count = torch.zeros(1, dtype=torch.int64)
+        _CLIENT._run(kernel, count, len(arguments), *(part for value in arguments for part in _described(value)))
+        launches.append(int(count))
+
+    with (
+        mock.patch.multiple(cuda, problem=lambda: None, refusal=cuda.limits.refusal),
+        mock.patch.object(cuda.native, "run", run),
+    ):
+        yield launches

@@ -1,0 +1,334 @@
+"""Which back end "auto" takes for a GPU tensor, and its check of each kernel at first use.
+
+CPU tensors stand in for GPU ones: the CUDA kernels are emulated, and Triton's are interpreted.
+"""
+
+import re
+import subprocess
+import sys
+import threading
+import warnings
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
+
+import absacap_kernels
+from absacap_kernels import cpu, cuda, squash, triton
+from absacap_kernels.core import dispatch, first_use
+from absacap_kernels.core.comparison import worst_error
+from absacap_kernels.core.op import Op
+
+from ..support import oracle
+from ..support.cases import find
+from ..support.driver import differentiate, truth
+from ..support.operands import Case
+from ..support.targets import FUSED_DTYPES
+from .cuda.emulation import emulated
+from .triton.selection import interpreter
+
+pytestmark = pytest.mark.filterwarnings("error:absacap_kernels")
+
+SMALL = find("dual_routing", "masked")
+X = torch.tensor([[3.0, 4.0], [0.1, -0.2]])
+
+
+@pytest.fixture(autouse=True)
+def triton_launches(monkeypatch):
+    """Makes "auto" treat CPU tensors as GPU ones."""
+    monkeypatch.setattr(cpu.native, "PROBLEM", "the CPU stands in for a GPU")
+    monkeypatch.setitem(dispatch.PREFERENCE, "cpu", dispatch.PREFERENCE["cuda"])
+    monkeypatch.setattr(dispatch, "_warned", set())
+    monkeypatch.setattr(first_use, "_verdicts", {})
+    with emulated(), interpreter() as launches:
+        yield launches
+
+
+@pytest.fixture
+def served(monkeypatch):
+    """The back end of each call that the test itself makes."""
+    names, run = [], Op.run
+
+    def recording(op, backend, *arguments):
+        if threading.current_thread() is threading.main_thread():
+            names.append(backend)
+        return run(op, backend, *arguments)
+
+    monkeypatch.setattr(Op, "run", recording)
+    return names
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Passes what a launcher has written through `damage`."""
+
+    def spoil(backend, op, stage="forward", damage=lambda tensor: tensor.mul_(1.1)):
+        launcher = dispatch.launcher(backend, op)
+        sound = getattr(launcher, stage)
+
+        def faulty(written, *arguments):
+            sound(written, *arguments)
+            damage(written[0 if stage == "forward" else -1])
+
+        monkeypatch.setattr(launcher, stage, faulty)
+
+    return spoil
+
+
+def _check_auto(case, dtype=torch.float32):
+    call = partial(getattr(absacap_kernels, case.op), **case.options)
+    truth(case, dtype).check(differentiate(call, case.inputs(dtype), case.floats))
+
+
+@contextmanager
+def _warns_exactly(*patterns):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    ours = [warning for warning in caught if "absacap_kernels uses" in str(warning.message)]
+    assert len(ours) == len(patterns), [str(warning.message) for warning in ours]
+    for warning, pattern in zip(ours, patterns, strict=True):
+        assert warning.category is RuntimeWarning
+        assert pattern in str(warning.message)
+
+
+TOO_WIDE_FOR_CUDA = Case("squash", "wide", {"D": cuda.limits.WIDEST_SQUASH + 1})
+TOO_LARGE_FOR_CUDA = SMALL.resized(B=1, I=2, H=100, J=3, D=100)
+TOO_LARGE_FOR_BOTH = SMALL.resized(B=1, I=2, H=triton.WIDEST_DUAL + 1, J=3, D=40)
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype", "expected"),
+    [
+        (SMALL, torch.float32, "cuda"),
+        (find("squash", "ragged"), torch.bfloat16, "cuda"),
+        (TOO_WIDE_FOR_CUDA, torch.float32, "triton"),
+        (TOO_LARGE_FOR_CUDA, torch.float32, "triton"),
+        (find("margin_loss", "defaults"), torch.float16, "triton"),
+        (TOO_LARGE_FOR_BOTH, torch.float32, "reference"),
+        (SMALL, torch.float64, "reference"),
+    ],
+    ids=["small", "bfloat16", "too-wide", "too-large", "other-op", "beyond-both", "float64"],
+)
+def test_a_call_goes_to_the_first_back_end_that_serves_it(served, case, dtype, expected):
+    _check_auto(case, dtype)
+    assert served == [expected]
+
+
+@pytest.mark.parametrize(
+    ("backend", "case", "reason"),
+    [
+        ("cuda", TOO_LARGE_FOR_CUDA, "96 KiB of shared memory"),
+        ("cuda", TOO_WIDE_FOR_CUDA, "more than 16384 elements"),
+        ("cuda", find("margin_loss", "defaults"), "cover only dual_routing, squash, local_context_mask"),
+        ("triton", TOO_LARGE_FOR_BOTH, "H is over"),
+    ],
+    ids=["too-large", "too-wide", "other-op", "beyond-both"],
+)
+def test_a_named_back_end_says_why_it_cannot_serve(backend, case, reason):
+    with pytest.raises(RuntimeError, match=f"backend='{backend}' cannot serve {case.op}: .*{reason}"):
+        getattr(absacap_kernels, case.op)(**case.inputs(), backend=backend)
+
+
+def test_a_missing_back_end_warns_once_and_only_where_it_would_serve(monkeypatch, served):
+    monkeypatch.setattr(cuda, "problem", lambda: "no nvcc")
+    _check_auto(find("margin_loss", "defaults"))
+    with _warns_exactly("uses its triton kernels instead: no nvcc"):
+        squash(X), squash(X)
+    monkeypatch.setattr(triton, "problem", lambda: "no Triton")
+    with _warns_exactly("uses its slower reference: no nvcc", "uses its slower reference: no Triton"):
+        squash(X), squash(X)
+    assert served == ["triton"] * 3 + ["reference"] * 2
+
+
+def test_every_op_has_a_check():
+    assert first_use.tiny_calls().keys() == {name for name in absacap_kernels.__all__ if name.islower()}
+
+
+@pytest.mark.parametrize("dtype", FUSED_DTYPES, ids=str)
+@pytest.mark.parametrize("op", cuda.limits.OPS)
+def test_sound_cuda_kernels_pass(op, dtype):
+    assert first_use.fault("cuda", op, X.device, dtype) is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_sound_triton_kernels_pass_and_all_are_reached(triton_launches, dtype):
+    for op in first_use.tiny_calls():
+        assert first_use.fault("triton", op, X.device, dtype) is None
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(triton.__file__).parent.glob("*.py"))
+    kernels = set(re.findall(r"@triton\.jit\(.*\)\ndef (\w+)", source))  # a helper's decorator has no options
+    assert kernels
+    assert kernels <= {name for name, _ in triton_launches}
+
+
+@pytest.mark.parametrize("op", first_use.tiny_calls())
+def test_a_check_puts_every_tensor_on_the_device(op):
+    """An op refuses tensors on two devices, so only the final copy to the CPU may fail."""
+    for arguments in first_use.tiny_calls()[op]:
+        with pytest.raises(NotImplementedError, match="Cannot copy out of meta tensor"):
+            worst_error(getattr(absacap_kernels, op), arguments, "reference", "meta", torch.float32)
+
+
+def test_tf32_is_no_fault():
+    matmul = torch.dispatch.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        assert first_use.fault("triton", "prediction_vectors", X.device, torch.float32) is None
+    finally:
+        matmul.fp32_precision = before
+
+
+def _crash(tensor):
+    raise RuntimeError("too many resources")
+
+
+@pytest.mark.parametrize(
+    ("stage", "damage", "reason"),
+    [
+        ("forward", lambda result: result.mul_(1.001), "it differs from the reference by 1.0e-03"),
+        ("backward", lambda grad: grad.mul_(1.001), "it differs from the reference by 1.0e-03"),
+        ("backward", lambda grad: grad[0, 0, 0].fill_(torch.nan), "it differs from the reference by nan"),
+        ("backward", _crash, "RuntimeError: too many resources"),
+    ],
+    ids=["result", "gradient", "nan", "exception"],
+)
+def test_a_faulty_kernel_is_passed_over(spoil, served, stage, damage, reason):
+    spoil("cuda", "dual_routing", stage, damage)
+    spoil("triton", "dual_routing", "forward", _crash)
+    failed = "slower reference: the {} kernel of dual_routing failed its check on cpu in torch.float32: {}".format
+    with _warns_exactly(failed("cuda", reason), failed("triton", "RuntimeError")):
+        _check_auto(SMALL)
+        _check_auto(SMALL)
+    squash(X)
+    assert served == ["reference", "reference", "cuda"]
+
+
+def test_each_dtype_is_checked_once(spoil):
+    calls = []
+    spoil("cuda", "squash", "backward", lambda grad: calls.append(grad.dtype))
+    for x in (X, X.bfloat16(), X, X.bfloat16()):
+        squash(x)
+    per_check = len(first_use.tiny_calls()["squash"])
+    assert calls == [torch.float32] * per_check + [torch.bfloat16] * per_check
+
+
+def test_running_out_of_memory_is_no_verdict(spoil, served):
+    failures = [torch.OutOfMemoryError()]
+
+    def fail_once(_):
+        if failures:
+            raise failures.pop()
+
+    spoil("cuda", "squash", "forward", fail_once)
+    with pytest.raises(torch.OutOfMemoryError):
+        squash(X)
+    squash(X)
+    assert served == ["cuda"]
+
+
+def test_a_capture_gets_no_unchecked_kernel_and_no_check(monkeypatch, served):
+    def capture():
+        with monkeypatch.context() as patch:
+            patch.setattr(first_use, "_is_capturing", lambda device: True)
+            patch.setattr(first_use, "_check", None)
+            squash(X)
+
+    with _warns_exactly(*(f"the {name} kernel of squash cannot be checked" for name in ("cuda", "triton"))):
+        capture()
+    squash(X)
+    capture()
+    assert served == ["reference", "cuda", "cuda"]
+
+
+class _Squash(torch.nn.Module):
+    def forward(self, x):
+        return squash(x)
+
+
+def _inside(context):
+    def call(x):
+        with context():
+            return squash(x)
+
+    return call
+
+
+def _compiled(x):
+    torch.compiler.reset()
+    return torch.compile(_Squash(), backend="aot_eager", fullgraph=True, dynamic=True)(x)
+
+
+def _checkpointed(x):
+    """Backward raises if the first forward saved more tensors than the second."""
+    result = checkpoint(squash, x.clone().requires_grad_(), use_reentrant=False)
+    result.sum().backward()
+    return result.detach()
+
+
+def _in_backward(x):
+    leaf = x.clone().requires_grad_()
+    leaf.register_hook(squash)
+    leaf.backward(x)
+    return leaf.grad
+
+
+def _after_forward_ad(x):
+    _inside(forward_ad.dual_level)(x)
+    return squash(x)
+
+
+FIRST_USES = {
+    "eager": squash,
+    "no-grad": _inside(torch.no_grad),
+    "inference": _inside(torch.inference_mode),
+    "autocast": _inside(partial(torch.autocast, "cpu")),
+    "default-device": _inside(partial(torch.device, "meta")),
+    "checkpoint": _checkpointed,
+    "backward": _in_backward,
+    "forward-ad": _after_forward_ad,
+    "vmap": torch.vmap(squash),
+    "compile": _compiled,
+    "export": lambda x: torch.export.export(_Squash(), (x,)).module()(x),
+    "make-fx": lambda x: make_fx(_Squash(), tracing_mode="fake")(x)(x),
+}
+
+
+@pytest.mark.parametrize("faulty", [False, True], ids=["sound", "faulty"])
+@pytest.mark.parametrize("use", FIRST_USES)
+def test_the_check_works_in_any_mode_and_leaves_no_trace(spoil, use, faulty):
+    if faulty:
+        spoil("cuda", "squash")
+    random_state = torch.get_rng_state()
+    with _warns_exactly("its triton kernels instead: the cuda kernel of squash failed") if faulty else nullcontext():
+        result = FIRST_USES[use](X)
+    torch.testing.assert_close(result, oracle.squash(X))
+    assert bool(first_use._verdicts["cuda", "squash", X.device, X.dtype]) == faulty
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_a_traced_graph_holds_only_the_users_call():
+    graph = make_fx(_Squash())(X).graph
+    assert [str(node.target) for node in graph.nodes if "absacap" in str(node.target)] == ["absacap.squash.default"]
+
+
+def test_one_compiled_graph_gets_each_kernels_own_verdict(spoil):
+    def layers(ops, x, classes):
+        return ops.squash(x), ops.squash(x.bfloat16()), ops.margin_loss(x[None], classes)
+
+    classes = torch.tensor([1])
+    spoil("cuda", "squash", "forward", lambda result: result.mul_(2 if result.dtype == torch.bfloat16 else 1))
+    with _warns_exactly("the cuda kernel of squash failed its check on cpu in torch.bfloat16"):
+        results = torch.compile(layers, backend="aot_eager", fullgraph=True)(absacap_kernels, X, classes)
+    torch.testing.assert_close(results, layers(oracle, X, classes))
+
+
+def test_a_first_use_as_the_interpreter_shuts_down_does_not_raise():
+    ask = "print(first_use.fault('cpu', 'squash', torch.device('cpu'), torch.float32))"
+    code = f"import atexit, torch; from absacap_kernels import first_use; atexit.register(lambda: {ask})"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout.strip() in ("None", "the cpu kernel of squash could not be checked"), result.stderr

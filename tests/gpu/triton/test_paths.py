@@ -1,0 +1,117 @@
+"""Paths that only large problems take, reached with small ones by lowering the launchers' thresholds."""
+
+import importlib
+from unittest import mock
+
+import pytest
+import torch
+
+from absacap_kernels.core.op import Op
+
+from ...support.cases import DETACHED, ONE_OF_EACH, _case
+from ...support.driver import FLOAT32, Truth, over, run
+
+_EVERYTHING = {"mask": "holes", "return_coupling": True}
+_EAGER_TO_SPLIT = {
+    "dual_routing": {"_LEAST_SPAN": 1},
+    "dynamic_routing": {"_LEAST_TILES": 1},
+    "guided_routing": {"_LEAST_TILES_FORWARD": 1, "_LEAST_TILES_BACKWARD": 1},
+    "pooled_attention": {"_LEAST_PAIRS": 1},
+    "projection": {"_LEAST_SPAN": 1},
+}
+GROUPS = _case("dense_routing", "groups", "B70 I17 K2 J2 D3", **_EVERYTHING)
+SPANS = _case("pooled_attention", "split", "B3 N1 m140 n9 d5", window=2)
+# In each of these, several programs share a sample, or a weight's gradient.
+SPLIT = [
+    _case("dual_routing", "split", "B2 I70 K5 J3 D4", rule="sabour", **_EVERYTHING),
+    _case("dual_routing", "split-many-outputs", "B1 I70 K3 J35 D4", rule="sabour", **_EVERYTHING),
+    _case("dual_routing", "split-detach", "B1 I70 K5 J3 D4", rule=DETACHED),
+    _case("dynamic_routing", "split", "B2 I50 J5 D9", rule="sabour", **_EVERYTHING),
+    _case("dynamic_routing", "split-detach", "B1 I50 J5 D9", rule=DETACHED),
+    GROUPS,
+    _case("prediction_vectors", "split", "B70 I2 K3 H4 J2 D3"),
+    _case("guided_routing", "split", "B3 n70 J3 D5", mask="padding", keep=True),
+    SPANS,
+]
+# Loops that the table's small cases go round only once.
+LOOPS = [
+    _case("dual_routing", "several-steps", "B1 I5 K40 J5 D33", rule="sabour"),
+    _case("guided_routing", "tiles-of-vectors", "B18 n1 J17 D2"),
+    _case("margin_loss", "tiles-of-classes", "B2 J70 D33"),
+    _case("squash", "row-pieces", "B2 D8200"),
+    _case("squash", "column-pieces", "B2 D520 I3", dim=1),
+    _case("local_context_mask", "tiles", "B2 n50 d101", window=20),
+]
+
+
+def _triton(target):
+    return target.backend == "triton"
+
+
+def _module(name):
+    return importlib.import_module(f"absacap_kernels.triton.{name}")
+
+
+@pytest.fixture
+def shares(target, monkeypatch):
+    """How many spans each range was cut into."""
+    counts, share_out = [], _module("launch").share_out
+
+    def noted(*arguments):
+        counts.append(share_out(*arguments)[0])
+        return share_out(*arguments)
+
+    for name in (*_EAGER_TO_SPLIT, "dense_routing"):
+        for attribute, value in (_EAGER_TO_SPLIT.get(name, {}) | {"share_out": noted}).items():
+            monkeypatch.setattr(_module(name), attribute, value)
+    return counts
+
+
+def _check(target, case, dtype):
+    inputs = case.inputs(dtype)
+    Truth.of(case, inputs).check(run(target, case, inputs))
+
+
+@over(SPLIT, FLOAT32, where=_triton)
+def test_programs_share_the_work(target, case, dtype, shares):
+    _check(target, case, dtype)
+    assert max(shares) > 1
+
+
+@over(LOOPS, FLOAT32, where=_triton)
+def test_long_loops(target, case, dtype):
+    _check(target, case, dtype)
+
+
+@over([GROUPS], FLOAT32, where=_triton)
+def test_one_program_takes_several_tiles_of_samples(target, case, dtype, monkeypatch):
+    monkeypatch.setattr(_module("dense_routing"), "_PROGRAMS_PER_PROCESSOR", 1)
+    monkeypatch.setattr(_module("dense_routing"), "processors", lambda device: 1)
+    _check(target, case, dtype)
+
+
+@over([SPANS.resized(B=1)], FLOAT32, where=_triton)
+def test_ties_and_nan_across_programs(target, case, dtype, shares):
+    inputs = case.inputs(dtype)
+    inputs["q"][:, :, 70:] = inputs["q"][:, :, :70]
+    grad_q = run(target, case, inputs)["q"]
+    assert grad_q[:, :, :70].any() and not grad_q[:, :, 70:].any()
+    inputs["q"][:, :, -1] = torch.nan
+    assert run(target, case, inputs, wanted=())["output"].isnan().all()
+    assert max(shares) > 1
+
+
+@over([*ONE_OF_EACH, SPLIT[0]], FLOAT32, where=_triton)
+def test_all_of_the_saved_state_is_written(target, case, dtype):
+    """`run` fills fresh memory with NaN, or with the largest integer."""
+    outputs, forward = [], Op.forward
+
+    def noted(*arguments):
+        outputs.extend(forward(*arguments))
+        return outputs
+
+    with mock.patch.object(Op, "forward", noted):
+        run(target, case, case.inputs(dtype), wanted=())
+    assert outputs
+    for tensor in outputs:
+        assert (tensor.isfinite() if tensor.is_floating_point() else tensor < torch.iinfo(tensor.dtype).max).all()

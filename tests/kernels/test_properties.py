@@ -1,0 +1,106 @@
+"""Seeded random shapes, options, masks, strides and wanted gradients."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import strategies as st
+
+from absacap_kernels import RoutingRule
+
+from ..support.cases import CORE
+from ..support.driver import Truth, run, serves, threads, upstream_for
+from ..support.layouts import LAYOUTS, expanded
+from ..support.operands import OPS, ROUTING, Case
+from ..support.targets import FUSED_DTYPES, TARGETS
+
+AXES = {
+    "squash": "BID",
+    "prediction_vectors": "BIKHJD",
+    "dynamic_routing": "BIJD",
+    "dual_routing": "BIKHJD",
+    "dense_routing": "BIKJD",
+    "local_context_mask": "Bnd",
+    "guided_routing": "BnJD",
+    "pooled_attention": "BNmnd",
+    "margin_loss": "BJD",
+}
+RULES = st.builds(
+    RoutingRule,
+    st.sampled_from([0.5, 1.0, 3.0]),
+    st.booleans(),
+    st.sampled_from(["raw", "squash", "unit"]),
+    st.booleans(),
+)
+
+
+def _options(op):
+    if op in ROUTING:
+        return {"iterations": st.sampled_from([3, 2, 1, 4]), "rule": RULES, "return_coupling": st.booleans()}
+    return {
+        "squash": {"c": st.sampled_from([0.5, 1.0, 0.1]), "dim": st.integers(-3, 2)},
+        "prediction_vectors": {},
+        "local_context_mask": {"window": st.integers(0, 12)},
+        "guided_routing": {},
+        "pooled_attention": {"window": st.integers(0, 12)},
+        "margin_loss": {"reduction": st.sampled_from(["mean", "sum", "none"])},
+    }[op]
+
+
+@st.composite
+def cases(draw, op):
+    """Up to two axes are long enough for several vectors and tiles."""
+    axes = AXES[op].replace("H", "") if op == "dual_routing" and draw(st.booleans()) else AXES[op]
+    random = draw(st.randoms(use_true_random=True))  # hypothesis's own integers favour a few values
+    long = random.sample(axes, 2)
+    sizes = {axis: random.randint(1, (140 if axis in "Imn" else 50) if axis in long else 6) for axis in axes}
+    mask = draw(st.sampled_from([None, "holes", "padding"])) if op in (*ROUTING, "guided_routing") else None
+    options = {} if op == "pooled_attention" and draw(st.booleans()) else draw(st.fixed_dictionaries(_options(op)))
+    multi_hot = op == "margin_loss" and draw(st.booleans())
+    keep = op == "guided_routing" and draw(st.booleans())
+    return Case(op, "random", sizes, options, mask, multi_hot=multi_hot, keep=keep, seed=random.randrange(1000))
+
+
+@pytest.mark.parametrize(
+    ("target", "op"),
+    [
+        pytest.param(target, op, id=f"{target.name}-{op}", marks=target.marks)
+        for target in TARGETS
+        for op in OPS
+        if target.examples and any(case.op == op and serves(target, case, torch.float32) for case in CORE)
+    ],
+    indirect=["target"],
+)
+def test_random_calls(target, op):
+    layouts = st.sampled_from([torch.clone, *LAYOUTS])
+
+    @settings(
+        max_examples=target.examples * int(os.environ.get("ABSACAP_TEST_EFFORT", "1")),
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],  # shrinking would take minutes on an emulator
+    )
+    @given(cases(op), st.sampled_from([torch.float32, *FUSED_DTYPES]), st.integers(1, 4), layouts, st.data())
+    def check(case, dtype, thread_count, upstream_layout, data):
+        def upstream(output):
+            return upstream_layout(upstream_for(output))
+
+        assume(serves(target, case, dtype))
+        inputs = case.inputs(dtype, target.device)
+        for name in case.axes:
+            layout = data.draw(layouts, label=name)
+            if not (layout is expanded and name in ("start", "length")):  # the span would run past the end
+                inputs[name] = layout(inputs[name])
+        frozen = data.draw(st.sets(st.sampled_from(list(case.floats)), max_size=len(case.floats) - 1), label="frozen")
+        truth = Truth.of(case, inputs, upstream)
+        if (
+            "scale" in inputs
+            and (truth.exact["scale"] * inputs["scale"].item()).abs() < truth.exact["output"].norm() / 10
+        ):
+            frozen |= {"scale"}  # one number whose terms cancel: its error, and plain PyTorch's, are a matter of luck
+        with threads(thread_count if target.threaded else 1):
+            truth.check(run(target, case, inputs, [name for name in case.floats if name not in frozen], upstream))
+
+    check()

@@ -1,0 +1,77 @@
+"""Where the table of cases runs. A new back end adds its lines to TARGETS."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+
+from absacap_kernels.cpu import native
+
+from ..gpu.cuda import emulation
+from ..gpu.cuda import selection as cuda
+from ..gpu.triton import selection as triton
+from .harness import servers
+from .harness.client import Client
+from .machine import expected_instruction_sets
+
+FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One way to run the ops.
+
+    Attributes:
+        select: Makes a context, entered around each test, in which `backend` means this target. It calls
+            `pytest.skip` where the hardware is absent. A back end that ought to be there must fail instead.
+        takes: Whether to run a case in a dtype. Tests also ask it about resized variants of the table's cases.
+        citizen: Also goes through opcheck, the compilers, the tracers and the autograd modes. One target for each
+            back end and device is enough, as those test the launchers and not the kernels.
+        threaded: Splits its work by `torch.get_num_threads()`.
+        slow: An interpreter, which is spared the tests that would tell nothing more about it.
+        examples: How many random cases it gets for each op.
+        marks: pytest marks for its tests.
+    """
+
+    name: str
+    backend: str
+    device: str = "cpu"
+    select: Callable[[], AbstractContextManager] = nullcontext
+    takes: Callable[..., bool] = lambda case, dtype: True
+    citizen: bool = False
+    threaded: bool = False
+    slow: bool = False
+    examples: int = 5
+    marks: tuple = ()
+
+
+def _instruction_set(name):
+    select = partial(mock.patch.object, native, "instruction_set", name)
+    return Target(
+        name, "cpu", select=select, citizen=name == expected_instruction_sets()[-1], threaded=True, examples=40
+    )
+
+
+def _in_harness(name, command):
+    marks = (pytest.mark.harness, pytest.mark.xdist_group(name))
+    return Target(name, "cpu", select=Client(command).select, threaded=True, examples=15, marks=marks)
+
+
+TARGETS = [
+    Target("reference", "reference", citizen=True, examples=15),
+    *map(_instruction_set, expected_instruction_sets()),
+    _in_harness("sanitized", servers.sanitized_narrow),
+    _in_harness("sanitized-16-lanes", servers.sanitized_16_lanes),
+    _in_harness("qemu-neon", servers.neon),
+    _in_harness("qemu-nehalem", partial(servers.extension_on, "Nehalem")),
+    Target(
+        "triton-interpreter", "triton", select=triton.interpreter, takes=triton.interpreter_takes, slow=True, examples=2
+    ),
+    Target("triton-gpu", "triton", "cuda", select=triton.real_gpu, citizen=True),
+    Target("cuda-emulator", "cuda", select=emulation.emulated, takes=cuda.within_limits, citizen=True, examples=15),
+    Target("cuda-gpu", "cuda", "cuda", select=cuda.real_gpu, takes=cuda.within_limits, citizen=True, examples=40),
+]

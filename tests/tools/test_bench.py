@@ -1,0 +1,213 @@
+"""The benchmark's baselines are right, its check can fail, and its commands work. No test asserts a time."""
+
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
+
+import absacap_kernels
+from bench import accuracy, ceiling, demo, memory, plot
+from bench.__main__ import main
+from bench.baselines import TEXTBOOK
+from bench.cases import CASES, GROUPS, select
+from bench.contenders import Settings, build, contender_names, training_step
+from bench.inputs import make_arguments, make_upstream
+from bench.measure import Row, measure
+from bench.report import markdown_table, write_csv
+
+from ..support.operands import OPS
+
+QUICK = Settings(compile=False, memory=False, rounds=1)
+needs_proc = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux's /proc")
+
+
+@pytest.fixture(autouse=True)
+def quick_machine(monkeypatch):
+    """Leaves this process's malloc alone, and skips the slow measurement of the machine."""
+    for program in ("bench.__main__", "bench.demo"):
+        monkeypatch.setattr(f"{program}.keep_freed_memory", lambda: None)
+    monkeypatch.setattr(ceiling, "matmul_rate", lambda *_: 1e11)
+    monkeypatch.setattr(ceiling, "copy_rate", lambda *_: 1e10)
+
+
+def shrunk(case):
+    return case.resized(**{axis: min(size, 3 + index) for index, (axis, size) in enumerate(case.sizes.items())})
+
+
+def prepare(case, dtype=torch.float32):
+    return make_arguments(case, "cpu", dtype), make_upstream(case, "cpu", dtype)
+
+
+@pytest.mark.parametrize("name", [*GROUPS["main"], *GROUPS["shapes"]])
+def test_baselines_compute_the_op(name):
+    case = CASES[name].resized(B=3, d=2) if CASES[name].window or "lcm" in name else shrunk(CASES[name])
+    arguments, upstream = prepare(case, torch.float64)
+    want = training_step(build("reference", case, QUICK), arguments, upstream)()
+    for contender in contender_names(case, QUICK)[1:]:
+        assert_close(training_step(build(contender, case, QUICK), arguments, upstream)(), want)
+
+
+@pytest.mark.parametrize("most_predictions", [1, 2**25], ids=["some-samples", "all-samples"])
+@pytest.mark.parametrize("spoiled", [None, "result", "p", "w_out"])
+def test_check_catches_a_wrong_result_or_gradient(most_predictions, spoiled):
+    def contender(**arguments):
+        if spoiled in arguments:  # the same value, with a gradient 0.1% too large
+            arguments[spoiled] = arguments[spoiled] + 1e-3 * (arguments[spoiled] - arguments[spoiled].detach())
+        result = absacap_kernels.dual_routing(**arguments)
+        return result + 1e-3 if spoiled == "result" else result
+
+    case = shrunk(CASES["dual-masked"])
+    error, allowed = accuracy.check(contender, case, *prepare(case), most_predictions)
+    assert (error > allowed) == (spoiled is not None)
+
+
+def test_every_op_has_a_main_case():
+    assert {case.op for case in GROUPS["main"].values()} == set(OPS)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["guided-odd", "attention-odd"])
+def test_check_of_a_head_passes_and_is_tight(name, dtype):
+    """A winner that flipped in plain PyTorch would widen the bound."""
+    case = CASES[name]
+    error, allowed = accuracy.check(build("ours", case, QUICK), case, *prepare(case, dtype))
+    assert error <= allowed <= max(1e-5, 5 * torch.finfo(dtype).eps)
+
+
+def test_command_writes_csv_and_table(tmp_path, capsys):
+    path = tmp_path / "new" / "results.csv"
+    assert main(["dual-tiny", "--no-compile", "--no-memory", "--dtype", "bfloat16", "--csv", str(path)]) == 0
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    assert [row["contender"] for row in rows] == ["ours", "textbook", "factored", "reference"]
+    for row in rows:
+        assert (row["status"], row["dtype"]) == ("ok", "bfloat16")
+        assert all(float(row[column]) > 0 for column in ("forward_ms", "step_ms", "ceiling_share"))
+    assert "\n| dual-tiny | B=2 I=4 K=4 H=4 J=2 D=4 |" in capsys.readouterr().out
+
+
+def test_wrong_op_is_not_timed_and_fails_the_command(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(absacap_kernels, "squash", lambda x, backend: x * torch.nan)
+    assert main(["squash-tiny", "--no-compile", "--csv", str(tmp_path / "results.csv")]) == 1
+    (row,) = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert (row["status"], row["step_ms"]) == ("failed", "")
+    assert "squash-tiny: ours failed" in capsys.readouterr().out
+
+
+def test_unknown_case_gets_one_clear_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["dual-visoin"])
+    assert "no case or group 'dual-visoin'" in capsys.readouterr().err
+
+
+def test_groups_and_cases_can_be_mixed():
+    assert list(select(["memory", "lcm", "dual-memory"])) == ["dual-memory", "lcm"]
+    assert len(select(["all"])) == sum(map(len, GROUPS.values()))
+
+
+def test_baseline_that_would_not_fit_is_skipped_aloud(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 3000)
+    rows = measure("dual-tiny", CASES["dual-tiny"].resized(B=1, D=64), QUICK)
+    assert [row.contender for row in rows if row.step_ms] == ["ours", "factored"]
+    assert "dual-tiny: textbook skipped (may need" in markdown_table([rows])
+
+
+def test_speed_up_is_over_the_fastest_baseline():
+    ours = Row("case", "squash", "B=1", "cpu", "float32", "ours", forward_ms=1, step_ms=2, peak_mb=5)
+    rows = [
+        ours,
+        replace(ours, contender="textbook", forward_ms=3, step_ms=20, peak_mb=90),
+        replace(ours, contender="factored", forward_ms=4, step_ms=10, peak_mb=40),
+    ]
+    assert "| 1.00 | 3.0× | 2.00 | 10.0 (factored) | 5.0× | 5.0 | 40.0 |" in markdown_table([rows])
+
+
+@pytest.mark.parametrize("name", ["dual-vision", "dual-one-pass", "shared-few", "predictions", "guided-few"])
+def test_flop_floor_matches_what_torch_counts(name):
+    case = shrunk(CASES[name])
+    arguments, upstream = prepare(case)
+    with FlopCounterMode(display=False) as counter:
+        result = build("textbook" if name == "predictions" else "factored", case, QUICK)(**arguments)
+        result.backward(upstream)
+    assert ceiling.least_flops(case, arguments) == counter.get_total_flops()
+
+
+def test_floor_of_attention_counts_only_real_tokens_and_winning_queries():
+    case = CASES["attention"].resized(B=1, N=1, m=5, n=7, d=3)
+    arguments, upstream = prepare(case)
+    arguments |= {"q_lengths": torch.tensor([1]), "k_lengths": torch.tensor([2])}
+    assert ceiling.least_flops(case, arguments) == 6 * (2 * 2 * 3)  # six products of one query with two keys
+    assert ceiling.least_bytes(case, arguments, upstream) == 4 * 3 * (2 * (1 + 2 + 2) + (5 + 7 + 7) + 2)
+
+
+@needs_proc
+def test_peak_memory_sees_what_bypasses_torch():
+    assert memory.resident_peak(lambda: b"x" * 100_000_000) == pytest.approx(100e6, rel=0.1)
+
+
+@needs_proc
+def test_demo_prints_time_and_memory(monkeypatch, capsys):
+    monkeypatch.setattr(demo, "TITLES", {"dual-odd": "a small case"})
+    assert demo.main([]) == 0
+    time, peak = (line for line in capsys.readouterr().out.splitlines() if line.startswith("a small case"))
+    assert (time.count(" ms"), time.count("×"), peak.count(" MB")) == (2, 1, 2)
+
+
+def test_demo_shows_no_figure_for_a_wrong_op(monkeypatch, capsys):
+    monkeypatch.setattr(absacap_kernels, "dual_routing", lambda backend, **given: 2 * TEXTBOOK["dual_routing"](**given))
+    assert demo.main([]) == 1
+    assert " ms" not in capsys.readouterr().out
+
+
+def test_plot_draws_each_contender_against_each_size(tmp_path):
+    rows = [
+        Row(f"growth-{axis}-{size}", "dual_routing", f"{axis}={size}", "cpu", "float32", "ours", step_ms=3 * size)
+        for axis in "BIJ"
+        for size in (10, 1)
+    ]
+    write_csv(tmp_path / "growth.csv", [rows])
+    figure = plot.draw(list(csv.DictReader((tmp_path / "growth.csv").read_text().splitlines())))
+    assert [panel.lines[0].get_xydata().tolist() for panel in figure.axes[:3]] == [[[1, 3], [10, 30]]] * 3
+
+
+def test_the_speed_plot_shows_the_published_ratios():
+    root = Path(__file__).parents[2]
+    with (root / "results" / "bench.csv").open(newline="") as file:
+        [axes] = plot.draw_speed_ups(list(csv.DictReader(file))).axes
+    table = [line.split(" | ") for line in (root / "docs" / "benchmarks.md").read_text("utf-8").splitlines()]
+    published = {(cells[1], cells[6]) for cells in table if len(cells) == 10 and cells[6].endswith("×")}
+    sizes = [label.get_text().split("   ")[1] for label in axes.get_yticklabels()]
+    assert set(zip(sizes, (text.get_text() for text in axes.texts), strict=True)) == published != set()
+
+
+def test_one_command_also_measures_and_plots_growth(monkeypatch, tmp_path):
+    monkeypatch.setitem(GROUPS, "growth", {"growth-J-1": CASES["dual-tiny"]})
+    files = "--csv", str(tmp_path / "results.csv"), "--plot", str(tmp_path / "new" / "growth.svg")
+    assert main(["lcm-tiny", "--no-compile", "--no-memory", *files]) == 0
+    assert "factored" in (tmp_path / "new" / "growth.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no growth cases"),
+        (b"case;op\ngrowth-B-1;squash", "comma-separated"),
+        ("case,op".encode("utf-16"), "UTF-8"),
+        ("case,op\ngrowth-B-1,squash".encode("utf-8-sig"), "lacks the column or size 'device'"),
+    ],
+    ids=["empty", "semicolons", "utf-16", "missing-column"],
+)
+def test_plot_says_what_is_wrong_with_its_file(tmp_path, capsys, content, message):
+    (tmp_path / "growth.csv").write_bytes(content)
+    with pytest.raises(SystemExit, match="2"):
+        plot.main([str(tmp_path / "growth.csv"), str(tmp_path / "growth.png")])
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gpu_rows_have_graph_times_and_peaks():
+    rows = measure("dual-tiny", CASES["dual-tiny"], replace(QUICK, device="cuda", memory=True))
+    assert all(row.status == "ok" and row.graph_step_ms and row.peak_mb for row in rows)

@@ -1,0 +1,99 @@
+"""The parts of `make gpu-check` that keep its deadline and judge its results."""
+
+import signal
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+
+from bench.cases import CASES as WORKLOADS
+from bench.gpu_check import jobs, report, speed
+from bench.gpu_check.__main__ import main
+from bench.gpu_check.jobs import FAILED, PASSED, SKIPPED, UNFINISHED, Job
+from bench.gpu_check.plan import Plan
+from bench.measure import Row
+from bench.report import write_csv
+
+
+def _python(name, code):
+    return Job(name, [sys.executable, "-I", "-S", "-u", "-c", code])
+
+
+def test_a_failure_or_a_crash_does_not_stop_the_rest(tmp_path):
+    queue = [
+        _python("fails", "raise ValueError('wrong')"),
+        _python("crashes", f"import os; os.kill(os.getpid(), {int(signal.SIGKILL)})"),
+        Job("absent", [], skip="not installed"),
+        _python("passes", "import sys; sys.stdout.buffer.write(b'fine \\xff')"),
+    ]
+    jobs.run(queue, tmp_path, {}, time.monotonic() + 600, at_once=1)
+    assert [job.status for job in queue] == [FAILED, FAILED, SKIPPED, PASSED]
+    assert "ValueError: wrong" in queue[0].output
+    assert queue[-1].output.startswith("fine")
+
+
+def test_the_deadline_ends_a_job_that_ignores_its_interruption(tmp_path, monkeypatch):
+    deaf = "import signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN); open('deaf', 'w'); time.sleep(600)"
+    queue, late = [_python("hangs", deaf), _python("waits", "")], iter(range(100, 200))
+    monkeypatch.setattr(jobs, "monotonic", lambda: next(late) if (tmp_path / "deaf").exists() else 0)
+    jobs.run(queue, tmp_path, {}, deadline=120, at_once=1)
+    assert [job.status for job in queue] == [UNFINISHED, UNFINISHED]
+    assert not (tmp_path / "waits.log").exists()
+
+
+@pytest.mark.parametrize(
+    ("status", "output", "expected"),
+    [
+        (PASSED, "3 passed, 1 skipped, 9 deselected in 1.20s", PASSED),
+        (PASSED, "4 skipped, 9 deselected in 1.20s", FAILED),
+        (UNFINISHED, "KeyboardInterrupt\n1 failed, 3 passed in 61.20s (0:01:01)", FAILED),
+        (UNFINISHED, "KeyboardInterrupt\n3 passed in 61.20s (0:01:01)", UNFINISHED),
+        (FAILED, "3 passed in 1.20s\n========= ERROR SUMMARY: 2 errors", FAILED),
+    ],
+    ids=["passed", "all-skipped", "failed-then-cut", "cut", "sanitizer"],
+)
+def test_the_verdict_on_a_pytest_run(tmp_path, status, output, expected):
+    history = [Job("build", [], status=PASSED), Job("suite", [], status=status, seconds=1, output=output)]
+    summary = report.write(tmp_path, "A machine.", history, [], rehearsal=False)
+    assert summary.startswith(f"# GPU check: {expected}\n")
+    assert f"| suite | {expected} |" in summary
+    assert (output in (tmp_path / "report.md").read_text(encoding="utf-8")) == (expected == FAILED)
+    assert output in (tmp_path / "logs.txt").read_text(encoding="utf-8")
+
+
+def test_figures_are_judged_against_the_fastest_baseline(tmp_path):
+    def rows(case, *contenders):
+        return [replace(Row(case, "", "", "cuda", "float32", name), **figures) for name, figures in contenders]
+
+    layer = rows(
+        "dual-abascap",
+        ("ours", {"step_ms": 2, "graph_step_ms": 1, "forward_launches": 2, "backward_launches": 4}),
+        ("textbook", {"step_ms": 30, "graph_step_ms": 2.5}),
+        ("factored", {"step_ms": 8, "graph_step_ms": 3}),
+        ("factored+compile", {"status": "skipped"}),
+    )
+    copy = rows("squash-stream", ("ours", {"step_ms": 1, "ceiling_share": 0.85}))
+    write_csv(tmp_path / "time.csv", [layer, copy, rows("dual-memory", ("ours", {"step_ms": 1}))])
+    figures = speed.read([tmp_path / "time.csv"])
+    layer, copy, memory = speed.table(figures, judged=True).splitlines()[2:]
+    assert "| 4.00× | 2.50× | 2 + 4 |" in layer
+    assert "5× MISSED; 2× in graphs met; 2 launches forward met; 3 backward MISSED" in layer
+    assert "80% of a copy met" in copy
+    assert "300 MB not measured" in memory
+    assert "met" not in speed.table(figures, judged=False)
+
+
+def test_every_target_is_a_benchmark_and_is_run_in_both_dtypes():
+    assert speed.TARGETS.keys() <= WORKLOADS.keys()
+    expected = {(case, dtype) for case in speed.TARGETS for dtype in ("float32", "bfloat16")}
+    assert Plan(rehearsal=False, cores=16).warm_ups().keys() == expected
+
+
+@pytest.mark.parametrize(("arguments", "message"), [([], "finds no GPU"), (["--minutes=nan"], "above 0")])
+def test_a_run_that_cannot_work_is_refused_at_once(monkeypatch, capsys, arguments, message):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert message in capsys.readouterr().err

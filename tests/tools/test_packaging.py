@@ -1,0 +1,132 @@
+"""The package installs from an sdist, a wheel or a git URL, with a compiler or without, and works elsewhere."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from csrc import toolchain
+
+from ..support.harness.servers import require
+from ..support.machine import expected_instruction_sets
+
+pytestmark = [pytest.mark.packaging, pytest.mark.xdist_group("packaging")]
+
+ROOT = Path(__file__).resolve().parents[2]
+USE = """
+import torch, absacap_kernels
+for _ in range(2):
+    print("{:.5f} {:.5f}".format(*absacap_kernels.squash(torch.tensor([3.0, 4.0]))))
+"""
+
+
+def _python(*arguments, cwd, **environment):
+    """Returns everything that it printed."""
+    command, environment = [sys.executable, *arguments], os.environ | {k: str(v) for k, v in environment.items()}
+    done = subprocess.run(
+        command, cwd=cwd, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def _git(*arguments):
+    """Without the user's settings, or the repository that a hook which runs the tests would pass on."""
+    environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    subprocess.run(["git", *arguments], cwd=ROOT, env=environment, check=True)
+
+
+def _install(package, site, **environment):
+    options = "-v", "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--target", site
+    return _python("-m", "pip", "install", *options, package, cwd=site.parent, **environment)
+
+
+def _use(site, *arguments):
+    """With -S no .pth file is read, so an editable install cannot fill in for a file that the wheel lacks."""
+    libraries = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
+    return _python("-S", *arguments, cwd=site.parent, PYTHONPATH=os.pathsep.join([str(site), *libraries]))
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """One commit of the working tree, without what .gitignore names."""
+    require("git")
+    folder = tmp_path_factory.mktemp("repository")
+    _git("init", folder)
+    tree = "--git-dir", folder / ".git", "--work-tree", ROOT, "-c", "user.name=test", "-c", "user.email=test@invalid"
+    _git(*tree, "add", "--all")
+    _git(*tree, "commit", "--message", "Snapshot")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def sdist(repository, tmp_path_factory):
+    """From a clone, since setuptools writes beside the sources, and trusts the list of files that it left there."""
+    folder = tmp_path_factory.mktemp("sdist")
+    _git("clone", repository, folder / "source")
+    _python("-m", "build", "--sdist", "--no-isolation", "--outdir", folder, cwd=folder / "source")
+    [archive] = folder.glob("*.tar.gz")
+    return archive
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    """Unoptimised and without CUDA, which is quicker to compile."""
+    folder = tmp_path_factory.mktemp("wheel")
+    compiler = shlex.join(["sh", "-c", f'exec {shlex.join(toolchain.compiler())} "$@" -O0', "compiler"])
+    options = "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"
+    _python("-m", "pip", "wheel", *options, sdist, cwd=folder, CXX=compiler, CUDA_HOME=folder)
+    [archive] = folder.glob("*.whl")
+    return archive
+
+
+@pytest.fixture
+def site(wheel, tmp_path):
+    _install(wheel, tmp_path / "site")
+    return tmp_path / "site"
+
+
+def test_the_sdist_has_every_native_source(sdist):
+    with tarfile.open(sdist) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    sources = [path for path in toolchain.SOURCES.rglob("*.*") if path.suffix != ".pyc"]
+    assert names >= {path.relative_to(ROOT).as_posix() for path in sources}
+
+
+def test_the_wheel_has_the_two_packages_whole_and_nothing_else(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    [metadata] = {name.split("/")[0] for name in names} - {"absacap_kernels", "absacap_models"}
+    assert f"{metadata}/licenses/LICENSE" in names
+    for package, folder in (("absacap_kernels", ROOT / "absacap_kernels"), ("absacap_models", ROOT / "models")):
+        sources = [*folder.rglob("*.py"), folder / "py.typed"]
+        assert not {f"{package}/{path.relative_to(folder).as_posix()}" for path in sources} - names
+
+
+def test_the_wheel_works_outside_the_checkout(site):
+    report = _use(site, "-m", "absacap_kernels")
+    assert f"from {site / 'absacap_kernels'}" in report
+    for name in expected_instruction_sets():
+        assert f"cpu ({name}): ok" in report
+    assert "usage: absacap" in _use(site, site / "bin" / "absacap", "--help")
+
+
+def test_a_broken_extension_is_named_once_and_the_reference_serves(site):
+    (site / "absacap_kernels" / f"_cpu{sysconfig.get_config_var('EXT_SUFFIX')}").write_bytes(b"cut short")
+    output = _use(site, "-W", "always::RuntimeWarning", "-c", USE)
+    assert (output.count("the CPU kernels do not load"), output.count("0.58824 0.78431")) == (1, 2)
+
+
+def test_from_a_git_url_without_a_compiler_it_installs_says_so_and_uses_the_reference(repository, tmp_path):
+    log = _install(
+        f"git+{repository.as_uri()}", tmp_path / "site", CXX=tmp_path / "no-such-compiler", CUDA_HOME=tmp_path
+    )
+    assert "found no C++17 compiler" in log
+    output = _use(tmp_path / "site", "-W", "always::RuntimeWarning", "-c", USE)
+    assert (output.count("the CPU kernels were not built"), output.count("0.58824 0.78431")) == (1, 2)
