@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
-from .examples import TASKS
-from .json_files import read_json_object
 from .settings import AbascapSettings, CapsnetDRSettings, CapsnetSettings, ComparisonSettings, Settings, override
+from .storage.json_files import read_json_object
+from .tasks import TASKS
 
 # A configuration's values, by the case that they apply to: "all", an encoder's kind, or a kind and a task.
 Configuration = Mapping[str, Mapping[str, Any]]
@@ -72,7 +72,7 @@ class Model:
     network: str  # "file.Class" under networks/, imported only when it runs
     settings: type[Settings]
     configurations: Mapping[str, Configuration]
-    tasks: tuple[str, ...] = TASKS
+    tasks: tuple[str, ...] = tuple(TASKS)
     encoders: tuple[str, ...] = ("vectors", "transformer")
 
 

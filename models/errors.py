@@ -8,7 +8,15 @@ PathLike = str | os.PathLike[str]
 
 
 class InputError(ValueError):
-    """A file, folder or argument cannot be used. The message is one line that names it and the cause."""
+    """A file, folder or argument cannot be used. The message is one line that names it and the cause.
+
+    >>> import absacap_models
+    >>> try:
+    ...     absacap_models.read_examples("missing.csv")
+    ... except absacap_models.InputError as error:
+    ...     print(error)
+    missing.csv: No such file or directory
+    """
 
 
 class AspectTooLongError(InputError):
@@ -16,7 +24,7 @@ class AspectTooLongError(InputError):
 
 
 @contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
+def as_input_error(path: PathLike) -> Iterator[None]:
     """Turns a failure to read, decode or write `path` into an `InputError` that names it."""
     try:
         yield

@@ -7,13 +7,23 @@ from dataclasses import dataclass
 
 from .errors import InputError
 
-LABELS = ("negative", "neutral", "positive")
-TASKS = ("atsa", "acsa")  # Aspect terms, and aspect categories
+DEFAULT_LABELS = ("negative", "neutral", "positive")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Example:
-    """A term's mention at `text[start:end]`, or a category, which has no span. `label` is one of `LABELS`."""
+    """One aspect of one text, as `read_examples` returns it.
+
+    Args:
+        text: The review or sentence.
+        aspect: A term of the text, or a category.
+        start, end: `text[start:end]` is the term's mention. None for a category.
+        label: Such as "positive". None if the file gives none.
+
+    >>> example = Example(text="Good soup", aspect="soup", start=5, end=9, label="positive")
+    >>> example.text[example.start : example.end]
+    'soup'
+    """
 
     text: str
     aspect: str
@@ -37,10 +47,10 @@ def describe(examples: Examples) -> str:
     return f"{len(examples)} examples" + (f" (skipped: {skipped})" if skipped else "")
 
 
-def missing_labels(examples: Iterable[Example]) -> str | None:
+def missing_labels(examples: Iterable[Example], labels: Sequence[str]) -> str | None:
     """A warning, if labelled examples lack a class."""
     found = {example.label for example in examples} - {None}
-    if missing := [label for label in LABELS if found and label not in found]:
+    if missing := [label for label in labels if found and label not in found]:
         kind = "only one class" if len(found) == 1 else "only two classes"
         return f"{kind}: no example is {' or '.join(missing)}; macro-F1 still averages over all three"
     return None

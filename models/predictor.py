@@ -4,15 +4,14 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from .checkpoint import restore
-from .data.limits import MAX_ASPECT, MAX_MENTIONS
 from .errors import AspectTooLongError, InputError, PathLike
-from .examples import LABELS, Example
-from .mentions import find_mentions, fold, readable
+from .examples import Example
 from .settings import BATCH_SIZE
-from .tokens import Encoded, Span, Tokenizer
+from .storage.model_folder import restore
+from .tasks import Question, Task
+from .text.tokenizer import Encoded, Tokenizer
 
 if TYPE_CHECKING:
     from .networks.base import Network
@@ -20,9 +19,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """The sentiment towards the mention `texts[row][start:end]`. Scores are capsule lengths, not probabilities.
+    """The sentiment towards one mention, as `Predictor.predict` returns it.
 
-    Unless `status` is "ok" there is no mention, and the fields after it are None. A category has no span.
+    Args:
+        row: The index of its text.
+        aspect: As it was asked, or the text of the span that was asked.
+        status: "ok", or why nothing was scored: "not_mentioned", "empty_text", "empty_aspect", "aspect_too_long" or
+            "too_many_mentions". The fields below are then None.
+        start, end: `texts[row][start:end]` is the mention. None for a category.
+        sentiment: The label with the highest score.
+        score_negative, score_neutral, score_positive: From 0 to 1. They are capsule lengths, not probabilities.
+
+    >>> import absacap_models
+    >>> [found, absent] = absacap_models.load("runs/mine").predict(["Good soup", "Good price"], ["soup", "ice"])
+    >>> found.status, found.start, found.end, 0 <= found.score_positive <= 1
+    ('ok', 5, 9, True)
+    >>> absent.status, absent.sentiment
+    ('not_mentioned', None)
     """
 
     row: int
@@ -36,17 +49,13 @@ class Prediction:
     score_positive: float | None = None
 
 
-class Question(NamedTuple):
-    """Without a span, it asks about every mention of the aspect."""
-
-    row: int
-    text: str
-    aspect: str
-    span: Span | None = None
-
-
 class Predictor:
-    """A trained model. Get one from `absacap_models.load`."""
+    """A trained model. Get one from `absacap_models.load`, and call `predict`. It can be pickled.
+
+    >>> import absacap_models
+    >>> isinstance(absacap_models.load("runs/mine"), absacap_models.Predictor)
+    True
+    """
 
     def __init__(self, network: "Network", tokenizer: Tokenizer) -> None:
         self._network = network.eval()
@@ -55,10 +64,25 @@ class Predictor:
     def predict(
         self, texts: Iterable[str], aspects: Iterable[str | tuple[int, int]], *, batch_size: int = BATCH_SIZE
     ) -> list[Prediction]:
-        """Scores aspect i in text i. An aspect is a term, or the `(start, end)` character span of one mention.
-        For a model trained on categories, it is one of those.
+        """Scores aspect i in text i.
 
-        Returns one prediction per mention, in order, and at least one per text.
+        Args:
+            texts: Reviews or sentences. A long one is scored from the words around each mention.
+            aspects: One for each text. A term stands for all its mentions, and a `(start, end)` span of characters
+                for one. For a model of categories, each is one of those.
+            batch_size: How many mentions the network scores at once. It changes scores only by rounding.
+
+        Returns:
+            One `Prediction` for each mention, in order, and at least one for each text.
+
+        Raises:
+            InputError: An argument is of the wrong kind, a span is outside its text, or a category is unknown.
+
+        >>> import absacap_models
+        >>> text = "Good soup, but the second soup was cold."
+        >>> predictions = absacap_models.load("runs/mine").predict([text, text], ["soup", (5, 9)])
+        >>> [(one.row, one.start) for one in predictions]
+        [(0, 5), (0, 26), (1, 5)]
         """
         if isinstance(texts, str) or isinstance(aspects, str):
             raise InputError("texts and aspects must be lists; for one sentence, call predict([text], [aspect])")
@@ -67,12 +91,27 @@ class Predictor:
             raise InputError(f"expected one aspect per text, but got {len(texts)} texts and {len(aspects)} aspects")
         if type(batch_size) is not int or batch_size < 1:
             raise InputError(f"batch_size must be a whole number above 0, not {batch_size!r:.40}")
-        questions = [_question(row, texts[row], aspect, self._network.has_span) for row, aspect in enumerate(aspects)]
+        questions = [_question(row, texts[row], aspect, self._network.task) for row, aspect in enumerate(aspects)]
         return answer(self._network, self._tokenizer, questions, batch_size)
 
 
 def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu") -> Predictor:
-    """Loads a model saved by `absacap train`. Raises `InputError` if it is missing, damaged or too new."""
+    """Loads a model that `absacap train` saved.
+
+    Args:
+        folder: The `--out` of that command.
+        backend: Which kernels run it. "auto" takes the fastest that can, and any other is as in `absacap_kernels`.
+        device: Such as "cpu", "cuda" or "cuda:1".
+
+    Returns:
+        A `Predictor`.
+
+    Raises:
+        InputError: The model is missing, damaged or too new, or the device or back end cannot serve it.
+
+    >>> load("runs/mine").predict(["Good soup"], ["soup"])[0].status
+    'ok'
+    """
     return Predictor(*restore(Path(folder), backend, device))
 
 
@@ -80,16 +119,16 @@ def answer(
     network: "Network", tokenizer: Tokenizer, questions: Sequence[Question], batch_size: int
 ) -> list[Prediction]:
     """At least one prediction for each question, in order."""
-    from .scoring import encode_nearby, score  # Importing the package does not import torch.
+    from .inference.scoring import encode_nearby, score  # Importing the package does not import torch.
 
     outcomes: list[str | list[Example]] = []
     encoded: list[Encoded] = []
-    has_span = network.has_span
+    task = network.task
     for question in questions:
-        outcome = locate(question, has_span)
+        outcome = task.locate(question)
         if not isinstance(outcome, str):
             try:
-                encoded += [encode_nearby(tokenizer, mention) for mention in outcome]
+                encoded += [encode_nearby(task, tokenizer, mention) for mention in outcome]
             except AspectTooLongError:
                 outcome = "aspect_too_long"
         outcomes.append(outcome)
@@ -99,38 +138,16 @@ def answer(
         if isinstance(outcome, str):
             predictions.append(Prediction(row=question.row, aspect=question.aspect, status=outcome))
         else:
-            predictions += [_prediction(question, mention, next(scores)) for mention in outcome]
+            predictions += [_prediction(task, question, mention, next(scores)) for mention in outcome]
     return predictions
 
 
-def locate(question: Question, has_span: bool) -> list[Example] | str:
-    """The mentions to score, or the status that says why there are none."""
-    text, aspect, span = readable(question.text), readable(question.aspect), question.span
-    if not text.strip():
-        return "empty_text"
-    if not aspect.strip():
-        return "empty_aspect"
-    if len(aspect) > MAX_ASPECT:
-        return "aspect_too_long"
-    if not has_span:
-        return [Example(text=text, aspect=aspect)]
-    if span and 0 <= span[0] <= span[1] <= len(text) and fold(text[span[0] : span[1]]) == fold(aspect):
-        spans = [span]
-    elif not (spans := find_mentions(text, aspect)):
-        return "not_mentioned"
-    elif span:
-        return "wrong_span"
-    elif len(spans) > MAX_MENTIONS:
-        return "too_many_mentions"
-    return [Example(text=text, aspect=aspect, start=start, end=end) for start, end in spans]
-
-
-def _question(row: int, text: str, aspect: str | tuple[int, int], has_span: bool) -> Question:
+def _question(row: int, text: str, aspect: str | tuple[int, int], task: Task) -> Question:
     if not isinstance(text, str):
         raise InputError(f"texts[{row}] must be a string, not {type(text).__name__}")
     if isinstance(aspect, str):
         return Question(row, text, aspect)
-    if not has_span:
+    if task.aspect_part != "mention":
         raise InputError(f"aspects[{row}] must be a category's name, not {aspect!r:.60}")
     try:
         start, end = map(operator.index, aspect)
@@ -141,7 +158,7 @@ def _question(row: int, text: str, aspect: str | tuple[int, int], has_span: bool
     return Question(row, text, text[start:end], (start, end))
 
 
-def _prediction(question: Question, mention: Example, scores: list[float]) -> Prediction:
+def _prediction(task: Task, question: Question, mention: Example, scores: list[float]) -> Prediction:
     negative, neutral, positive = scores
     return Prediction(
         row=question.row,
@@ -149,7 +166,7 @@ def _prediction(question: Question, mention: Example, scores: list[float]) -> Pr
         status="ok",
         start=mention.start,
         end=mention.end,
-        sentiment=LABELS[scores.index(max(scores))],
+        sentiment=task.decode(scores),
         score_negative=negative,
         score_neutral=neutral,
         score_positive=positive,

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from absacap_models.demo_data import compose_reviews, write_random_vectors
+from absacap_models.data.demo_reviews import compose_reviews, write_random_vectors
 
 from bench.models.__main__ import main as benchmark
 

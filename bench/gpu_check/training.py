@@ -10,13 +10,15 @@ from tempfile import TemporaryDirectory
 
 import torch
 import transformers
-from absacap_models.commands import Run, evaluate, train
 from absacap_models.configurations import choose_settings
-from absacap_models.demo_data import compose_reviews, write_random_vectors
+from absacap_models.data.demo_reviews import compose_reviews, write_random_vectors
 from absacap_models.examples import Examples
-from absacap_models.pretrained import encoder_kind
+from absacap_models.inference.evaluation import evaluate
 from absacap_models.settings import override
-from absacap_models.words import words_of
+from absacap_models.tasks import TermSentiment
+from absacap_models.text.word_tokenizer import words_of
+from absacap_models.training.pretrained import encoder_kind
+from absacap_models.training.run import Run, train
 
 LEAST_ACCURACY = 0.5  # a guess gets a third
 _WIDTH = 64
@@ -45,7 +47,7 @@ def main(model: str, kind: str, precision: str) -> int:
         encoder = {"vectors": _random_vectors, "bert": _random_bert}[kind](Path(scratch, "encoder"), examples)
         settings = choose_settings(model, encoder_kind(encoder), "atsa")
         settings = override(settings, _BRIEF | {"precision": precision}, __file__)
-        run = Run(model=model, encoder=encoder, task="atsa", settings=settings, seed=0, backend="auto")
+        run = Run(model=model, encoder=encoder, task=TermSentiment(), settings=settings, seed=0, backend="auto")
         train(run, examples, None, Path(scratch, "model"))
         accuracy = evaluate(Path(scratch, "model"), compose_reviews(100, seed=1), "auto")["accuracy"]
     device = "GPU" if torch.cuda.is_available() and torch.cuda.max_memory_allocated() else "CPU"

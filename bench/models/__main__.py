@@ -11,15 +11,16 @@ from typing import Any
 import torch
 from absacap_models import InputError, read_examples
 from absacap_models.allocator import keep_freed_memory
-from absacap_models.batches import by_length, collate
 from absacap_models.configurations import choose_settings
+from absacap_models.inference.scoring import score
 from absacap_models.networks.base import Network
-from absacap_models.pretrained import encoder_kind, read_pretrained
-from absacap_models.runtime import training_device
-from absacap_models.scoring import score
+from absacap_models.networks.batches import by_length, collate
+from absacap_models.networks.runtime import training_device
 from absacap_models.settings import BATCH_SIZE
-from absacap_models.tokens import Encoded
-from absacap_models.training import new_network
+from absacap_models.tasks import TermSentiment
+from absacap_models.text.tokenizer import Encoded
+from absacap_models.training.pretrained import encoder_kind, read_pretrained
+from absacap_models.training.trainer import new_network
 from accelerate.utils import send_to_device
 
 from .. import allocator
@@ -85,8 +86,8 @@ def _table(train: Mapping[str, float], predict: Mapping[str, float], peaks: Mapp
 def run(args: argparse.Namespace) -> int:
     train, test, device = read_examples(args.train), read_examples(args.test), training_device("auto")
     settings = replace(choose_settings(args.model, encoder_kind(args.encoder), "atsa"), precision=args.precision)
-    pretrained = read_pretrained(args.encoder, settings, [], train, test)
-    network = new_network(args.model, "atsa", settings, pretrained, 0, "auto").to(device).eval()
+    pretrained = read_pretrained(args.encoder, settings, train, test)
+    network = new_network(args.model, TermSentiment(), settings, pretrained, 0, "auto").to(device).eval()
     tokenizer, plain = pretrained.tokenizer, PLAIN[args.model](network).eval()
     encoded = [tokenizer.encode(example) for example in test]
 

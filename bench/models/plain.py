@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
-from absacap_models.batches import Part, Tokens
 from absacap_models.networks import layers
 from absacap_models.networks.base import Network
+from absacap_models.networks.batches import Part, Tokens
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 

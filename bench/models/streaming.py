@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 
 from absacap_models import read_examples
 from absacap_models.allocator import keep_freed_memory
-from absacap_models.batches import collate
-from absacap_models.checkpoint import restore
 from absacap_models.cli import main as absacap
-from absacap_models.scoring import score
+from absacap_models.inference.scoring import score
+from absacap_models.networks.batches import collate
+from absacap_models.storage.model_folder import restore
 
 _ROWS = (10_000, 100_000)
 

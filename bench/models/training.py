@@ -8,11 +8,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from absacap_models.batches import collate
 from absacap_models.examples import Example
 from absacap_models.networks.base import Network
-from absacap_models.tokens import Tokenizer
-from absacap_models.training import encode_labelled, fit, new_optimiser, training_arguments
+from absacap_models.networks.batches import collate
+from absacap_models.tasks import TermSentiment
+from absacap_models.text.tokenizer import Tokenizer
+from absacap_models.training.trainer import fit, new_optimiser, training_arguments
 from accelerate.utils import send_to_device
 from transformers import TrainerCallback
 
@@ -84,7 +85,7 @@ def training_rates(
 
 def peak_bytes(model: Any, tokenizer: Tokenizer, examples: Sequence[Example]) -> int:
     """What two steps on the longest examples add to the weights: activations, gradients and Adam's state."""
-    longest = sorted(encode_labelled(tokenizer, examples), key=lambda one: -len(one["input_ids"]))
+    longest = sorted(TermSentiment().encode_labelled(tokenizer, examples), key=lambda one: -len(one["input_ids"]))
     device, size = next(model.parameters()).device, model.settings.batch_size
     Loop(copy.deepcopy(model))([send_to_device(collate(longest[-1:]), device)])  # Pays for imports and threads
     steps = partial(Loop(copy.deepcopy(model)), [send_to_device(collate(longest[:size]), device)] * 2)

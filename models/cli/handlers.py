@@ -12,16 +12,17 @@ from ..data.formats import open_table
 from ..data.reading import examples_of, labelled_examples_of
 from ..data.table import Reading, Table
 from ..errors import InputError
-from ..examples import LABELS, Examples, missing_labels
-from ..metrics import format_metrics
-from ..processes import is_first_process, say
+from ..examples import DEFAULT_LABELS, Examples, missing_labels
+from ..output.messages import is_first_process, say
 from ..settings import override
-from ..tokens import Categories
+from ..tasks import TASKS, Task, task_from_config
+from ..tasks.metrics import format_metrics
 
 
 def train(args: Namespace) -> None:
-    from .. import commands
-    from ..pretrained import encoder_kind
+    from ..inference.evaluation import evaluate
+    from ..training import run as training
+    from ..training.pretrained import encoder_kind
 
     flags = {name: getattr(args, name) for name in ("epochs", "precision") if getattr(args, name)}
     settings = choose_settings(args.model, encoder_kind(args.encoder), args.task, args.config)
@@ -29,36 +30,37 @@ def train(args: Namespace) -> None:
     remarks: list[str] = []
     examples = _labelled(args.train, _reading(args), remarks)
     dev, test = (_labelled(path, _reading(args), remarks) if path else None for path in (args.dev, args.test))
+    task = TASKS[args.task].for_training(examples)
     for others, path in ((dev, args.dev), (test, args.test)):
         if others:
-            commands.check_categories(commands.categories_of(examples), others, path)
+            _check_aspects(task, others, path)
     say(*remarks)
-    run = commands.Run(
-        model=args.model, encoder=args.encoder, task=args.task, settings=settings, seed=args.seed, backend=args.backend
+    run = training.Run(
+        model=args.model, encoder=args.encoder, task=task, settings=settings, seed=args.seed, backend=args.backend
     )
-    commands.train(run, examples, dev, args.out, args.resume)
+    training.train(run, examples, dev, args.out, args.resume)
     say(f"Saved the model to {args.out}")
     if test and is_first_process():
-        from ..runtime import training_device
+        from ..networks.runtime import training_device
 
-        print(format_metrics(commands.evaluate(args.out, test, args.backend, training_device(args.backend))))
+        print(format_metrics(evaluate(args.out, test, args.backend, training_device(args.backend))))
 
 
 def evaluate(args: Namespace) -> None:
-    from .. import commands
-    from ..checkpoint import read_config
+    from ..inference.evaluation import evaluate
+    from ..storage.model_folder import read_config
 
     config, remarks = read_config(args.folder), _unfinished(args.folder)
     examples = _labelled(args.file, replace(_reading(args), task=config["task"]), remarks)
-    commands.check_categories(Categories(config["categories"]), examples, args.file)
+    _check_aspects(task_from_config(config), examples, args.file)
     say(*remarks)
-    metrics = commands.evaluate(args.folder, examples, args.backend, args.device)
+    metrics = evaluate(args.folder, examples, args.backend, args.device)
     print(json.dumps(metrics, indent=2) if args.json else format_metrics(metrics))
 
 
 def predict(args: Namespace) -> None:
-    from ..checkpoint import read_config
-    from ..predict_file import Job, predict_file
+    from ..inference.predict_file import Job, predict_file
+    from ..storage.model_folder import read_config
 
     reading = replace(_reading(args), task=read_config(args.folder)["task"], texts_only=bool(args.aspects))
     table = open_table(args.file, reading)
@@ -69,7 +71,7 @@ def predict(args: Namespace) -> None:
 
 
 def explain(args: Namespace) -> None:
-    from ..explaining import write_explanation
+    from ..inference.explaining import write_explanation
 
     explanations = write_explanation(args.folder, args.text, args.aspect, args.out)
     say(*_unfinished(args.folder), f"Wrote {args.out}")
@@ -83,7 +85,7 @@ def inspect(args: Namespace) -> None:
     table = open_table(args.file, reading)
     examples = examples_of(table, reading)
     found, skipped = Counter(example.label for example in examples), examples.skipped
-    labels = {label: found[label] for label in LABELS}
+    labels = {label: found[label] for label in DEFAULT_LABELS}
     columns = {role: find_column(table, role, reading) for role in ("text", "aspect", "label")}
     say(*_notes(table), *_warnings(args.file, examples))
     if columns["aspect"] is None:
@@ -128,7 +130,7 @@ def reproduce(args: Namespace) -> None:
 
 
 def demo(args: Namespace) -> None:
-    from ..demo import run_demo
+    from .demo import run_demo
 
     run_demo(args.seed, args.backend)
 
@@ -145,16 +147,25 @@ def _labelled(path: Path, reading: Reading, remarks: list[str]) -> Examples:
     return examples
 
 
+def _check_aspects(task: Task, examples: Examples, path: Path) -> None:
+    """Fails before any slow work if the file has a category that the model cannot score."""
+    try:
+        for aspect in sorted({example.aspect for example in examples}):
+            task.check_aspect(aspect)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
 def _notes(table: Table) -> list[str]:
     return [f"{table.path}: note: {note}" for note in table.notes]
 
 
 def _warnings(path: Path, examples: Examples) -> list[str]:
-    return [f"{path}: warning: {warning}"] if (warning := missing_labels(examples)) else []
+    return [f"{path}: warning: {warning}"] if (warning := missing_labels(examples, DEFAULT_LABELS)) else []
 
 
 def _unfinished(folder: Path) -> list[str]:
-    from ..run_folder import UNFINISHED
+    from ..storage.run_folder import UNFINISHED
 
     return [f"{folder}: note: training has not finished; this is its best epoch so far"] * (
         folder / UNFINISHED

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..configurations import MODELS
 from ..data.download import COLLECTIONS
-from ..examples import TASKS
-from ..mentions import fold
 from ..reproduce.tables import TABLES
 from ..settings import BATCH_SIZE
+from ..tasks import TASKS
+from ..text.mentions import fold
 from . import handlers
 
 _BACKENDS = ("auto", "reference", "cpu", "triton")

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError, blaming
+from ..errors import InputError, as_input_error
 
 _GITHUB = "https://raw.githubusercontent.com"
 _MAMS = f"{_GITHUB}/siat-nlp/MAMS-for-ABSA/cddcdb0f423b3fdb2c76b70744737abed3a00d17/data"
@@ -68,7 +68,7 @@ def download(name: str, folder: Path | None = None, mirror: str | None = None) -
     for relative, (address, checksum) in COLLECTIONS[name].files.items():
         path, address = folder / relative, f"{mirror.rstrip('/')}/{relative}" if mirror else address
         fetch = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=60)
-        with blaming(path):
+        with as_input_error(path):
             try:
                 pooch.retrieve(address, f"sha256:{checksum}", path.name, path.parent, downloader=fetch)
             except requests.RequestException as error:

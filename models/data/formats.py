@@ -4,8 +4,8 @@ import re
 import stat
 from pathlib import Path
 
-from ..errors import InputError, PathLike, blaming
-from ..examples import TASKS
+from ..errors import InputError, PathLike, as_input_error
+from ..tasks import TASKS
 from .delimited import read_delimited
 from .json_records import read_json
 from .limits import MAX_STREAMED_MIB, check_size
@@ -30,7 +30,7 @@ _NOT_READ = {
 def open_table(path: PathLike, reading: Reading) -> Table:
     path = Path(path)
     _check(reading)
-    with blaming(path):
+    with as_input_error(path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path}: expected a file, not a folder or a pipe")

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InputError
-from ..mentions import find_mentions
+from ..text.mentions import find_mentions
 from .limits import MAX_COLUMNS, MAX_NESTING, MAX_WHOLE_MIB, check_size
 from .table import Row, Table
 from .text_file import TextFile

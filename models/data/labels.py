@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
-from ..examples import LABELS
+from ..examples import DEFAULT_LABELS
 from .table import as_text
 
 CONFLICT = "conflict"
 
-_WORDS = {name: name for name in (*LABELS, CONFLICT)} | {name[:3]: name for name in LABELS}
-_NUMBERS = dict(zip(("-1", "0", "1"), LABELS, strict=True))
+_WORDS = {name: name for name in (*DEFAULT_LABELS, CONFLICT)} | {name[:3]: name for name in DEFAULT_LABELS}
+_NUMBERS = dict(zip(("-1", "0", "1"), DEFAULT_LABELS, strict=True))
 
 
 class Labels:
@@ -24,7 +24,7 @@ class Labels:
         self._seen: dict[str, str | None] = {}
         for code, name in (label_map or {}).items():
             if _key(name) not in _WORDS:
-                raise InputError(f"--label-map: {name!r:.40} is not {', '.join(LABELS)} or {CONFLICT}")
+                raise InputError(f"--label-map: {name!r:.40} is not {', '.join(DEFAULT_LABELS)} or {CONFLICT}")
             self._names[_key(code)] = _WORDS[_key(name)]
 
     def name(self, cell: Any) -> str | None:
@@ -34,7 +34,7 @@ class Labels:
             key = _key(typed)
             if key and key not in self._names:
                 remedy = "add it to --label-map" if self._mapped else f"or map each label, as in {_example(key)}"
-                known = "" if self._mapped else f"expected {', '.join(LABELS)} or -1, 0, 1, "
+                known = "" if self._mapped else f"expected {', '.join(DEFAULT_LABELS)} or -1, 0, 1, "
                 raise InputError(f"unknown label {typed!r:.40}; {known}{remedy}")
             self._seen[typed] = self._names.get(key)
         return self._seen[typed]

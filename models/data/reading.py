@@ -5,11 +5,10 @@ from collections.abc import Mapping
 
 from ..errors import InputError, PathLike
 from ..examples import Example, Examples, describe
-from ..mentions import find_mentions, fold, readable
+from ..text.mentions import MAX_ASPECT, find_mentions, fold, readable
 from .columns import find_column, missing_column
 from .formats import open_table
 from .labels import CONFLICT, Labels
-from .limits import MAX_ASPECT
 from .records import Record, Records
 from .table import Reading, Table
 
@@ -25,10 +24,29 @@ def read_examples(
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Examples:
-    """Reads every aspect term, or with `task="acsa"` every category. Raises `InputError` if the file cannot be used.
+    """Reads a data file's annotations. Its content tells its format.
 
-    The result is a list of `Example`, whose `skipped` counts the other records by reason.
-    The keywords are the command line's flags of the same names.
+    Args:
+        path: A spreadsheet, JSON, SemEval XML or another of the formats in docs/data.md.
+        task: "atsa" reads aspect terms, and "acsa" categories.
+        text_column, aspect_column, label_column: A column's name, where it is not a usual one.
+        label_map: From each of the file's codes to its label, such as {"0": "negative", "1": "positive"}.
+        sheet: Of a workbook in which several sheets hold texts.
+        encoding: Such as "cp1252". By default UTF-8, or what a byte-order mark says.
+
+    Returns:
+        A list of `Example`, in the file's order. Its attribute `skipped` counts the other records by reason.
+
+    Raises:
+        InputError: The file cannot be used.
+
+    >>> from pathlib import Path
+    >>> _ = Path("mine.csv").write_text("text,aspect,label\\nGood soup,soup,positive\\nGood soup,tea,neutral")
+    >>> examples = read_examples("mine.csv")
+    >>> examples
+    [Example(text='Good soup', aspect='soup', start=5, end=9, label='positive')]
+    >>> dict(examples.skipped)
+    {'term not in text': 1}
     """
     reading = Reading(
         task=task,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..tokens import Span
+from ..text.tokenizer import Span
 from .columns import find_column, find_span
 from .table import Reading, Table, as_text
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, blaming
+from ..errors import InputError, as_input_error
 from .limits import MAX_CELL, MAX_COLUMNS
 
 Row = tuple[int, list[Any]]  # Where it is in the file, counted from 1, and a cell per column
@@ -47,7 +47,7 @@ class Table:
             raise InputError(f"{self.path}: it has more than the limit of {MAX_COLUMNS:,} columns")
 
     def __iter__(self) -> Iterator[Row]:
-        with blaming(self.path):
+        with as_input_error(self.path):
             for row in self.read():
                 for cell in row[1]:
                     if type(cell) is str and len(cell) > MAX_CELL:

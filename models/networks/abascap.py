@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from absacap_kernels import dual_routing, local_context_mask, margin_loss, pooled_attention, squash
 
-from ..batches import Tokens
-from ..examples import LABELS
 from ..settings import AbascapSettings
 from .base import Evidence, Network, Output
+from .batches import Tokens
 from .encoders import WordVectors
 from .layers import Convolution, Linear, Lstm
-from .parts import real, take
+from .sequences import length_mask, take
 
 NGRAMS = (2, 3, 4)
 
@@ -55,7 +54,7 @@ class NgramBranch(nn.Module):
             lengths = (lengths - (self.k - 1)).clamp(min=1)
             if sentence.shape[1] < self.k:
                 sentence = F.pad(sentence, (0, 0, 0, self.k - sentence.shape[1]))
-        mask = real(sentence, lengths)
+        mask = length_mask(sentence, lengths)
         ngrams = sentence if self.convolution is None else self.convolution(sentence, mask).relu_()  # G_k
         states = ngrams if self.lstm is None else self.lstm(ngrams, lengths)
         q, k, v = self.projections(ngrams, mask, states, mask)
@@ -68,6 +67,7 @@ class Abascap(Network):
     def build(self) -> None:
         settings, d = self.settings, self.encoder.width
         capsules, middle = (len(NGRAMS) + 1) * settings.heads, settings.middle_width
+        labels = len(self.task.labels)
 
         self.branches = nn.ModuleList(NgramBranch(k, d, settings) for k in NGRAMS)
         self.aspect_lstm = Lstm(d, settings.feature_width)
@@ -76,9 +76,9 @@ class Abascap(Network):
         if settings.class_capsules:
             self.w_in = _transforms(capsules, settings.primary_width, middle)
             # Class capsules start short, so that couplings are soft. Much shorter, and learning stalls for an epoch.
-            self.w_out = _transforms(len(LABELS), middle, settings.class_width, gain=0.3)
+            self.w_out = _transforms(labels, middle, settings.class_width, gain=0.3)
         else:
-            hidden, output = nn.Linear(capsules * settings.primary_width, middle), nn.Linear(middle, len(LABELS))
+            hidden, output = nn.Linear(capsules * settings.primary_width, middle), nn.Linear(middle, labels)
             self.mlp = nn.Sequential(nn.Flatten(), hidden, nn.ReLU(), output)
 
     @property
@@ -91,7 +91,7 @@ class Abascap(Network):
 
         # Embedding: S is [B, n, d]. T is [B, m, d]: the term's rows of S, or the category's words.
         states = self.dropout(self.encoder(tokens))
-        target = tokens["mention"] if self.has_span else tokens["aspect"]
+        target = tokens[self.task.aspect_part]
         sentence, aspect, lengths = take(states, tokens["sentence"]), take(states, target), tokens["sentence"]["length"]
 
         # The whole sentence: deep self-attention over its 2-, 3- and 4-grams (eq. 7–9, 16).
@@ -103,11 +103,11 @@ class Abascap(Network):
             heads = [branch(sentence, lengths, backend) for branch in self.branches]
 
         # The aspect attends to its local context (eq. 10–16). With no bias, masking keys and values is masking S.
-        context, local = None, real(sentence, lengths)
-        if self.has_span and settings.local_mask:
+        context, local = None, length_mask(sentence, lengths)
+        if self.reads_mention and settings.local_mask:
             context = target["start"], target["length"], settings.window
             local = local_context_mask(local[..., None].to(self.dtype), *context, backend=backend)[..., 0] > 0
-        queries, in_aspect = self.aspect_lstm(aspect, target["length"]), real(aspect, target["length"])
+        queries, in_aspect = self.aspect_lstm(aspect, target["length"]), length_mask(aspect, target["length"])
         q, k, v = self.local_projections(queries, in_aspect, sentence, local)
         heads.append(pooled_attention(q, k, v, target["length"], lengths, context=context, backend=backend))
 

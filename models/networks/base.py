@@ -2,15 +2,17 @@
 
 import importlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
-from ..batches import Tokens
 from ..configurations import MODELS
-from ..tokens import Tokenizer
+from ..tasks import Task, task_from_config
+from ..text.tokenizer import Tokenizer
+from .batches import Tokens
 from .encoders import Transformer, WordVectors
 from .layers import Dropout, Layer
 
@@ -54,7 +56,6 @@ class Network(PreTrainedModel):
         super().__init__(config)
         self.backend = backend
         self.settings: Any = MODELS[config.network].settings(**config.settings or {})
-        self.has_span = config.task == "atsa"
         self.encoder: Transformer | WordVectors
         if config.transformer:
             self.encoder = Transformer(config.transformer)
@@ -66,6 +67,15 @@ class Network(PreTrainedModel):
             if isinstance(layer, Layer):
                 layer.backend = backend
         self.post_init()
+
+    @cached_property
+    def task(self) -> Task:
+        return task_from_config(vars(self.config))
+
+    @property
+    def reads_mention(self) -> bool:
+        """Whether the aspect has a place in the sentence."""
+        return self.task.aspect_part == "mention"
 
     def build(self) -> None:
         raise NotImplementedError

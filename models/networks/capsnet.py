@@ -12,15 +12,14 @@ from torch import Tensor, nn
 
 from absacap_kernels import dual_routing, guided_routing, margin_loss, squash
 
-from ..batches import Part, Tokens
-from ..examples import LABELS
 from ..settings import CapsnetDRSettings, CapsnetSettings
-from ..tokens import Tokenizer
+from ..text.tokenizer import Tokenizer
 from .base import Evidence, Network, Output
+from .batches import Part, Tokens
 from .encoders import WordVectors
 from .guide import initial_guide
-from .layers import BiGru, Linear, beside
-from .parts import mean_of, real, take
+from .layers import BiGru, Linear, append_aspect
+from .sequences import length_mask, mean_of, take
 
 _VECTOR_DEVIATION = 0.4  # About GloVe's, for the vectors that are learned beside it
 
@@ -33,8 +32,9 @@ class CapsNet(Network):
         self.recurrent = isinstance(self.encoder, WordVectors)
         if self.recurrent:
             self.gru = BiGru(2 * d, d, self.settings.layers)
-            if not self.has_span:
-                self.categories = nn.Parameter(torch.randn(len(self.config.categories), d) * _VECTOR_DEVIATION)
+            if not self.reads_mention:
+                count = len(self.task.categories.names)
+                self.categories = nn.Parameter(torch.randn(count, d) * _VECTOR_DEVIATION)
             elif self.settings.placeholder:
                 self.placeholder = nn.Parameter(torch.randn(d) * _VECTOR_DEVIATION)
         self.primary = Linear(2 * d if self.recurrent else d, width)
@@ -45,7 +45,7 @@ class CapsNet(Network):
 
     def build_routing(self, width: int) -> None:
         self.w_guide = _xavier(width)
-        self.guide = nn.Parameter(torch.zeros(len(LABELS), width))
+        self.guide = nn.Parameter(torch.zeros(len(self.task.labels), width))
 
     @torch.no_grad()
     def initialise_from_encoder(self, tokenizer: Tokenizer) -> None:
@@ -54,7 +54,7 @@ class CapsNet(Network):
     def capsules(self, tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
         """Primary [B, n, D] and aspect [B, D] capsules before their squash (eq. 6–7), and which of the n are real."""
         h, a, lengths = self.read_with_gru(tokens) if self.recurrent else self.read_with_transformer(tokens)
-        mask = real(h, lengths)
+        mask = length_mask(h, lengths)
         x, aspect = self.dropout(self.primary(h, mask)), self.dropout(self.aspect(a))
         return x.to(self.dtype), aspect.to(self.dtype), mask  # From here on, never in half precision
 
@@ -70,19 +70,19 @@ class CapsNet(Network):
         """h [B, n, 2d], a [B, d] and the sentences' lengths."""
         vectors = self.encoder(tokens)
         e, lengths = take(vectors, tokens["sentence"]), tokens["sentence"]["length"]
-        a = mean_of(vectors, tokens["mention"]) if self.has_span else self.categories[tokens["category"]]
-        if self.has_span and self.settings.placeholder:
+        a = mean_of(vectors, tokens["mention"]) if self.reads_mention else self.categories[tokens["category"]]
+        if self.reads_mention and self.settings.placeholder:
             e, lengths = _replace_mention(e, lengths, tokens["mention"], self.placeholder)
         e, a = self.dropout(e), self.dropout(a)
 
         # E_i = [e_i; a] (eq. 4), and h = BiGRU(E) + E (eq. 5).
-        return self.dropout(self.gru(e, a, lengths) + beside(e, a)), a, lengths
+        return self.dropout(self.gru(e, a, lengths) + append_aspect(e, a)), a, lengths
 
     def read_with_transformer(self, tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
         """h is the first segment, and a the mean of the second."""
         states = self.encoder(tokens)
         a = mean_of(states, tokens["aspect"])
-        if self.has_span and self.settings.add_mention:  # Otherwise two mentions of one word score alike.
+        if self.reads_mention and self.settings.add_mention:  # Otherwise two mentions of one word score alike.
             a = a + mean_of(states, tokens["mention"])
         return take(states, tokens["sentence"]), a, tokens["sentence"]["length"]
 
@@ -104,7 +104,7 @@ class CapsNet(Network):
     def evidence(self, tokens: Tokens) -> Evidence:
         x, aspect, mask = self.capsules(tokens)
         p, u = self.normalise(x, aspect, mask)
-        merged = self.recurrent and self.has_span and self.settings.placeholder
+        merged = self.recurrent and self.reads_mention and self.settings.placeholder
         return Evidence(attention=u[mask], token_couplings=self.couplings(p, u, mask)[mask], merged_mention=merged)
 
 
@@ -114,7 +114,8 @@ class CapsNetDR(CapsNet):
     settings: CapsnetDRSettings
 
     def build_routing(self, width: int) -> None:
-        self.w_classes = nn.Parameter(torch.randn(len(LABELS), width, width) * width**-0.5)  # Shared by all tokens
+        # Shared by all tokens
+        self.w_classes = nn.Parameter(torch.randn(len(self.task.labels), width, width) * width**-0.5)
 
     def initialise_from_encoder(self, tokenizer: Tokenizer) -> None:
         """There is no guide to start."""

@@ -10,13 +10,14 @@ from transformers import AutoConfig, AutoModel
 
 from absacap_kernels.layers import could_be_fused
 
-from ..batches import Tokens
-from ..words import UNKNOWN
+from ..text.word_tokenizer import UNKNOWN
+from .batches import Tokens
 from .layers import FusedLayers, Layer
-from .parts import real
+from .sequences import length_mask
 
 # Encoders whose every linear layer reads [B, L, ·], and in which padding reaches no real token.
-_SKIP_PADDING = ("bert", "distilbert", "roberta", "xlm-roberta")
+# torch has a deterministic form of all their operations.
+BERT_FAMILY = ("bert", "distilbert", "roberta", "xlm-roberta")
 
 
 class WordVectors(nn.Module):
@@ -71,8 +72,8 @@ class Transformer(Layer, nn.Module):
     def forward(self, tokens: Tokens) -> Tensor:
         ids, config = tokens["input_ids"], self.transformer.config
         segments = {"token_type_ids": tokens["segments"]} if getattr(config, "type_vocab_size", 0) > 1 else {}
-        mask = real(ids, tokens["length"])
-        fused = FusedLayers(self.backend, mask if config.model_type in _SKIP_PADDING else None)
+        mask = length_mask(ids, tokens["length"])
+        fused = FusedLayers(self.backend, mask if config.model_type in BERT_FAMILY else None)
         # Checkpointing runs layers again during backward, outside this context, and must get the same numbers.
         with fused if could_be_fused(next(self.parameters())) and not self._checkpoints() else nullcontext():
             states: Tensor = self.transformer(input_ids=ids, attention_mask=mask.long(), **segments).last_hidden_state

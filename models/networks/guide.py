@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..examples import LABELS
-from ..tokens import Tokenizer
+from ..examples import DEFAULT_LABELS
+from ..text.tokenizer import Tokenizer
 from .encoders import Transformer, WordVectors
 
 _TYPICAL = {
@@ -15,7 +15,7 @@ _TYPICAL = {
     "positive": "good great excellent wonderful best amazing delicious friendly quick fresh lovely perfect reliable "
     "pleasant superb fantastic helpful beautiful love enjoyable",
 }
-GUIDE_WORDS = {label: _TYPICAL[label].split() for label in LABELS}
+GUIDE_WORDS = {label: _TYPICAL[label].split() for label in DEFAULT_LABELS}
 
 
 def initial_guide(encoder: Transformer | WordVectors, tokenizer: Tokenizer, width: int) -> Tensor:
@@ -24,10 +24,10 @@ def initial_guide(encoder: Transformer | WordVectors, tokenizer: Tokenizer, widt
     for words in GUIDE_WORDS.values():
         vectors = [encoder.look_up(torch.tensor(ids)).mean(0) for ids in map(tokenizer.word_ids, words) if ids]
         if not vectors:  # Such as with vectors of another language
-            return torch.nn.init.xavier_normal_(torch.empty(len(LABELS), width))
+            return torch.nn.init.xavier_normal_(torch.empty(len(DEFAULT_LABELS), width))
         rows.append(torch.stack(vectors).mean(0))
     guide = torch.stack(rows)
     if guide.shape[1] != width:
         guide = guide @ torch.randn(guide.shape[1], width)
-    standardised: Tensor = (guide - guide.mean()) / guide.std() * (2 / (len(LABELS) + width)) ** 0.5
+    standardised: Tensor = (guide - guide.mean()) / guide.std() * (2 / (len(DEFAULT_LABELS) + width)) ** 0.5
     return standardised

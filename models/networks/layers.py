@@ -44,7 +44,7 @@ class Lstm(Layer, nn.LSTM):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
         if not is_fused(x, self.backend):  # Read left to right, padding reaches no real position.
-            return _packed(super().forward, x, lengths) if self.bidirectional else super().forward(x)[0]
+            return _stock_recurrence(super().forward, x, lengths if self.bidirectional else None)
         return recurrence(x, *_weights(self, 0), lengths, cell="lstm")
 
 
@@ -56,7 +56,7 @@ class BiGru(Layer, nn.GRU):
 
     def forward(self, e: Tensor, a: Tensor, lengths: Tensor) -> Tensor:  # type: ignore[override]
         if not is_fused(e, self.backend):
-            return _packed(super().forward, beside(e, a), lengths)
+            return _stock_recurrence(super().forward, append_aspect(e, a), lengths)
         states = e
         for layer in range(self.num_layers):
             w_input, w_hidden, b_input, b_hidden = _weights(self, layer)
@@ -95,13 +95,19 @@ class FusedLayers(TorchFunctionMode):
         return F.linear(input, weight, bias)
 
 
-def beside(e: Tensor, a: Tensor) -> Tensor:
+def append_aspect(e: Tensor, a: Tensor) -> Tensor:
     """[e_i; a] for each token i."""
     return torch.cat([e, a[:, None].expand(-1, e.shape[1], -1)], dim=2)
 
 
-def _packed(rnn: Callable[..., Any], x: Tensor, lengths: Tensor) -> Tensor:
-    """Or the backward direction would read padding."""
+def _stock_recurrence(rnn: Callable[..., Any], x: Tensor, lengths: Tensor | None) -> Tensor:
+    """`lengths` keep a backward direction from reading padding."""
+    if torch.is_autocast_enabled("cuda"):
+        # Autocast gives cuDNN's recurrent layers float16 even when asked for bfloat16, whose gradients are not scaled.
+        with torch.autocast("cuda", enabled=False):
+            return _stock_recurrence(rnn, x.float(), lengths)
+    if lengths is None:
+        return rnn(x)[0]
     packed = pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
     return pad_packed_sequence(rnn(packed)[0], batch_first=True, total_length=x.shape[1])[0]
 

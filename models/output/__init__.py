@@ -1,1 +1,1 @@
-"""What `predict` and `explain` write: tables, the summary and the HTML pages."""
+"""What the commands write: messages, tables, the summary and the HTML pages."""

@@ -6,7 +6,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..errors import InputError
-from ..examples import LABELS
 
 
 def check_page_name(path: Path, flag: str) -> None:
@@ -24,4 +23,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         lstrip_blocks=True,
     )
     templates.filters |= {"percent": "{:.0%}".format, "count": "{:,}".format, "decimal": "{:.3f}".format}
-    path.write_text(templates.get_template(template).render(labels=LABELS, **values), "utf-8", "replace")
+    path.write_text(templates.get_template(template).render(**values), "utf-8", "replace")

@@ -1,12 +1,12 @@
 """Sentiment per aspect, gathered as the predictions stream past."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..examples import LABELS
-from ..mentions import fold
 from ..predictor import Prediction
+from ..text.mentions import fold
 
 _QUOTATIONS = 3  # per aspect and sentiment
 _CONTEXT = 110  # characters on each side of a mention
@@ -24,17 +24,17 @@ class Quotation(NamedTuple):
 @dataclass
 class AspectSummary:
     name: str  # As first typed
-    counts: Counter[str] = field(default_factory=Counter)  # By sentiment, or else by status
+    counts: Counter[str] = field(default_factory=Counter)  # By sentiment
     quotations: dict[str, list[Quotation]] = field(default_factory=dict)  # By sentiment, the strongest first
 
     @property
     def mentions(self) -> int:
-        return sum(self.counts[label] for label in LABELS)
+        return self.counts.total()
 
 
 class Summary:
-    def __init__(self, quoting: bool) -> None:
-        self.rows = 0
+    def __init__(self, labels: Sequence[str], quoting: bool) -> None:
+        self.labels, self.rows = labels, 0
         self.statuses: Counter[str] = Counter()
         self._aspects: dict[str, AspectSummary] = {}
         self._quoting = quoting
@@ -45,7 +45,8 @@ class Summary:
         name = prediction.aspect[:80]
         if key := fold(name):
             aspect = self._aspects.get(key) or self._aspects.setdefault(key, AspectSummary(name.strip()))
-            aspect.counts[prediction.sentiment or prediction.status] += 1
+            if prediction.sentiment:
+                aspect.counts[prediction.sentiment] += 1
             if self._quoting and prediction.sentiment:
                 _offer(aspect.quotations.setdefault(prediction.sentiment, []), prediction, text)
 
@@ -61,9 +62,9 @@ class Summary:
         # A cell may hold line breaks or a terminal's codes.
         names = ["".join(c if c.isprintable() else " " for c in one.name[:30]) for one in ranked[:_PRINTED_ASPECTS]]
         width = max(map(len, ["aspect", *names]))
-        lines = [self.totals(), "", f"{'aspect':{width}}  mentions" + "".join(f"{label:>15}" for label in LABELS)]
+        lines = [self.totals(), "", f"{'aspect':{width}}  mentions" + "".join(f"{label:>15}" for label in self.labels)]
         for name, aspect in zip(names, ranked, strict=False):
-            counts = [aspect.counts[label] for label in LABELS]
+            counts = [aspect.counts[label] for label in self.labels]
             shares = "".join(f"{count:10,} {count / max(1, aspect.mentions):4.0%}" for count in counts)
             lines.append(f"{name:{width}}{aspect.mentions:10,}{shares}")
         if len(ranked) > len(names):

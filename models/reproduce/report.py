@@ -3,25 +3,24 @@
 from pathlib import Path
 from statistics import mean, stdev
 
-from ..atomic import replacing
 from ..errors import InputError
+from ..storage.atomic import replacing
 from .records import Cell
 from .tables import DATA_SETS, TABLES, Row
 
 
 def markdown(name: str, folder: Path) -> str:
     title, rows = TABLES[name]
-    lines = [
-        f"## {title}",
-        "",
-        "| Model | Data | Accuracy | Published | Macro-F1 | Seeds |",
-        "|---|---|---|---|---|---|",
-    ]
+    # A target is another model's score, so it never stands under "Published".
+    quoted = sorted({_heading(row) for row in rows if any(row.scores.values())})
+    headings = ["Model", "Data", "Accuracy", *quoted, "Macro-F1", "Seeds"]
+    lines = [f"## {title}", "", f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
     for row in rows:
         for data_set, published in row.scores.items():
             accuracy, macro_f1 = (_scores(row, data_set, folder, metric) for metric in ("accuracy", "macro_f1"))
             ours = _spread(accuracy) or ("not run" if row.model else "quoted only")
-            cells = row.title, DATA_SETS[data_set].title, ours, f"{published:.2f}" if published else ""
+            theirs = (f"{published:.2f}" if published and heading == _heading(row) else "" for heading in quoted)
+            cells = row.title, DATA_SETS[data_set].title, ours, *theirs
             lines.append(f"| {' | '.join(cells)} | {_spread(macro_f1)} | {len(accuracy) or ''} |")
     return "\n".join(lines)
 
@@ -45,6 +44,10 @@ def plot(name: str, folder: Path, image: Path) -> None:
             figure.savefig(partial, format=image.suffix[1:])
         except ValueError as error:
             raise InputError(f"{image}: {error}") from error
+
+
+def _heading(row: Row) -> str:
+    return "Target" if row.has_targets else "Published"
 
 
 def _scores(row: Row, data_set: str, folder: Path, metric: str) -> list[float]:

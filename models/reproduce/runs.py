@@ -10,15 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .. import commands
-from ..atomic import replacing
-from ..checkpoint import HISTORY
 from ..data.formats import open_table
 from ..data.reading import labelled_examples_of
 from ..data.table import Reading
 from ..errors import InputError
-from ..json_files import read_json_object, write_json_object
-from ..processes import say
+from ..inference.evaluation import evaluate
+from ..output.messages import say
+from ..storage.atomic import replacing
+from ..storage.json_files import read_json_object, write_json_object
+from ..storage.model_folder import HISTORY
+from ..tasks import TASKS
+from ..training import run as training
 from .records import Cell
 from .tables import DATA_SETS, TABLES
 
@@ -73,16 +75,15 @@ def _run(cell: Cell, seed: int, setup: Setup) -> None:
     on_vectors, resumed = cell.row.encoder == "vectors", folder.exists()
     settings = replace(cell.row.settings(files), precision=setup.precision)  # type: ignore[arg-type]
     encoder = f"glove:{setup.glove}" if on_vectors else setup.bert
-    run = commands.Run(
-        model=cell.row.model, encoder=encoder, task=files.task, settings=settings, seed=seed, backend="auto"
-    )
+    task = TASKS[files.task].for_training(train)
+    run = training.Run(model=cell.row.model, encoder=encoder, task=task, settings=settings, seed=seed, backend="auto")
     commit = _commit()
-    commands.train(run, train, dev, folder, resume=True)
+    training.train(run, train, dev, folder, resume=True)
 
-    from ..runtime import training_device
+    from ..networks.runtime import training_device
 
     device = training_device("auto")
-    metrics, history = commands.evaluate(folder, test, "auto", device), read_json_object(folder / HISTORY)
+    metrics, history = evaluate(folder, test, "auto", device), read_json_object(folder / HISTORY)
     record = {
         "model": run.model,
         "encoder": setup.glove.name if on_vectors else Path(setup.bert).name,

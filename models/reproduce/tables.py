@@ -33,7 +33,7 @@ DATA_SETS = {
 
 @dataclass(frozen=True)
 class Row:
-    """`scores` has the row's data sets, each with its published accuracy in percent, if any."""
+    """`scores` has the row's data sets, each with its published accuracy or its target in percent, if any."""
 
     title: str
     model: str | None  # None for a row that is only quoted
@@ -41,6 +41,11 @@ class Row:
     scores: Mapping[str, float | None]
     configuration: str = "default"
     changes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_targets(self) -> bool:
+        """ABASCap's own scores were not available, so its rows have the best of the models that it claims to beat."""
+        return self.model == "abascap"
 
     def settings(self, data_set: DataSet) -> Settings:
         """With no development file, the papers' recipes hold sentences out. Ours fix the epochs, and train on all."""
@@ -58,7 +63,7 @@ def _scores(*scores: float | str | None) -> dict[str, float | None]:
 
 
 # Published scores are Jiang et al. 2019's, but for the last two data sets, RAM, AEN, BERT-PT and BAT: those are
-# second-hand. ABASCap's own were not available, so its rows have the best of the models that it claims to beat.
+# second-hand.
 _CAPSNET = Row("CapsNet", "capsnet", "vectors", _scores(79.78, 73.99, 80.79, 83.55, None))
 _CAPSNET_BERT = Row("CapsNet-BERT", "capsnet", "transformer", _scores(83.39, 79.46, 85.93, 91.38, None))
 _ABASCAP = Row("ABASCap-GloVe", "abascap", "vectors", _scores(None, "", 80.98, "", 74.49, 72.83))

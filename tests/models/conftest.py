@@ -2,8 +2,8 @@ import json
 
 import pytest
 from absacap_models.cli import main
-from absacap_models.demo_data import compose_reviews, write_random_vectors
-from absacap_models.words import words_of
+from absacap_models.data.demo_reviews import compose_reviews, write_random_vectors
+from absacap_models.text.word_tokenizer import words_of
 
 from ..support.driver import threads
 from .support import TINY, reviews, train_command, write_tiny_encoder, write_xml
@@ -42,7 +42,7 @@ def trained(inputs, tmp_path_factory):
 
 
 @pytest.fixture
-def refusal(capsys):
+def error_line(capsys):
     """Runs a command that must fail with exactly one line, and returns that line."""
 
     def run(command):

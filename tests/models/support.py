@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import pytest
 from absacap_models import Example
 from absacap_models.configurations import CAPSULE_MODELS, MODELS
+from absacap_models.data.demo_reviews import compose_reviews
 from absacap_models.data.formats import open_table
 from absacap_models.data.reading import labelled_examples_of
 from absacap_models.data.table import Reading
-from absacap_models.demo_data import compose_reviews
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"

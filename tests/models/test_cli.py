@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import pytest
-from absacap_models import checkpoint
 from absacap_models.cli import main
-from absacap_models.demo_data import UNSEEN_SENTENCE, compose_reviews
+from absacap_models.data.demo_reviews import UNSEEN_SENTENCE, compose_reviews
+from absacap_models.storage import model_folder
 
 from .support import train_command
 
@@ -48,12 +48,12 @@ def test_the_seed_decides_the_model_and_the_test_file_does_not(inputs, trained, 
 
 @pytest.mark.parametrize("option", ["train", "dev", "test", "config", "encoder"])
 @pytest.mark.parametrize("content", [None, "not what it should be"], ids=["missing", "malformed"])
-def test_a_bad_file_gets_one_line_and_leaves_nothing(inputs, tmp_path, refusal, option, content):
+def test_a_bad_file_gets_one_line_and_leaves_nothing(inputs, tmp_path, error_line, option, content):
     bad = tmp_path / "bad"
     if content:
         bad.write_text(content)
     value = f"glove:{bad}" if option == "encoder" else bad
-    assert str(bad) in refusal(train_command(inputs, tmp_path / "runs" / "model", **{option: value}))
+    assert str(bad) in error_line(train_command(inputs, tmp_path / "runs" / "model", **{option: value}))
     assert not (tmp_path / "runs").exists()
 
 
@@ -72,15 +72,15 @@ def test_a_bad_file_gets_one_line_and_leaves_nothing(inputs, tmp_path, refusal, 
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_wrong_setting_is_named(inputs, tmp_path, refusal, content, message, encoding):
+def test_a_wrong_setting_is_named(inputs, tmp_path, error_line, content, message, encoding):
     (tmp_path / "settings.json").write_text(content, encoding=encoding)
-    assert message in refusal(train_command(inputs, tmp_path / "model", config=tmp_path / "settings.json"))
+    assert message in error_line(train_command(inputs, tmp_path / "model", config=tmp_path / "settings.json"))
 
 
-def test_out_never_overwrites(inputs, trained, refusal):
+def test_out_never_overwrites(inputs, trained, error_line):
     before = weights(trained)
-    assert "not empty" in refusal(train_command(inputs, trained, seed=1))
-    assert "Not a directory" in refusal(train_command(inputs, trained / "model.safetensors"))
+    assert "not empty" in error_line(train_command(inputs, trained, seed=1))
+    assert "Not a directory" in error_line(train_command(inputs, trained / "model.safetensors"))
     assert weights(trained) == before
 
 
@@ -89,7 +89,7 @@ def test_a_run_that_fails_late_leaves_out_as_it_was(inputs, tmp_path, monkeypatc
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(checkpoint, "write_json_object", fail)
+    monkeypatch.setattr(model_folder, "write_json_object", fail)
     assert main(train_command(inputs, tmp_path, epochs=1)) == status
     assert list(tmp_path.iterdir()) == []
 

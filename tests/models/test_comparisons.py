@@ -1,9 +1,8 @@
 """What is particular to the comparison models. test_networks.py holds them to padding, saving and overfitting."""
 
 import torch
-from absacap_models.batches import collate
 from absacap_models.cli import main
-from absacap_models.training import encode_labelled
+from absacap_models.networks.batches import collate
 
 from .support import term, train_command
 from .test_networks import COMPARED, Case, build, differ, examples_for, over, scores  # noqa: F401
@@ -13,7 +12,7 @@ from .test_networks import COMPARED, Case, build, differ, examples_for, over, sc
 def test_fused_and_stock_layers_give_the_same_gradients(case, build):  # noqa: F811
     def gradients(backend):
         network, tokenizer = build(case, backend)
-        network(**collate(encode_labelled(tokenizer, examples_for(case)))).loss.backward()
+        network(**collate(network.task.encode_labelled(tokenizer, examples_for(case)))).loss.backward()
         return torch.cat([weight.grad.flatten() for weight in network.parameters() if weight.requires_grad])
 
     want = gradients("reference")
@@ -43,8 +42,10 @@ def test_td_lstms_halves_read_their_own_side_and_the_term(build):  # noqa: F811
     assert [differ(half[0], other) for half in (left, right) for other in half[1:]] == [False, True, True, False]
 
 
-def test_a_model_that_cannot_serve_says_why(inputs, tmp_path, refusal):
-    assert "use --task atsa" in refusal(train_command(inputs, tmp_path, "td-lstm", task="acsa"))
-    assert "needs a transformer" in refusal(train_command(inputs, tmp_path, "bert"))
+def test_a_model_that_cannot_serve_says_why(inputs, tmp_path, error_line):
+    assert "use --task atsa" in error_line(train_command(inputs, tmp_path, "td-lstm", task="acsa"))
+    assert "needs a transformer" in error_line(train_command(inputs, tmp_path, "bert"))
     assert main(train_command(inputs, tmp_path, "ian", epochs=1)) == 0
-    assert "this model is ian" in refusal(["explain", tmp_path, "--text=a", "--aspect=a", "--out", tmp_path / "a.html"])
+    assert "this model is ian" in error_line(
+        ["explain", tmp_path, "--text=a", "--aspect=a", "--out", tmp_path / "a.html"]
+    )

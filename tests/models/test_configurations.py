@@ -38,20 +38,20 @@ def test_later_choices_win_and_the_model_records_them(inputs, tmp_path):
     assert [settings[name] for name in ("heads", "window", "convolution", "rule", "epochs")] == [2, 7, False, "unit", 1]
 
 
-def test_a_wrong_choice_lists_the_right_ones(inputs, tmp_path, refusal):
-    assert "those are default, paper" in refusal(train_command(inputs, tmp_path, "capsnet", config="without-lcm"))
-    assert "capsule_width" in refusal(train_command(inputs, tmp_path, "capsnet", set="window=3"))
+def test_a_wrong_choice_lists_the_right_ones(inputs, tmp_path, error_line):
+    assert "those are default, paper" in error_line(train_command(inputs, tmp_path, "capsnet", config="without-lcm"))
+    assert "capsule_width" in error_line(train_command(inputs, tmp_path, "capsnet", set="window=3"))
 
 
-def test_a_category_that_training_lacks_is_refused_before_training(inputs, tmp_path, refusal):
+def test_a_category_that_training_lacks_is_refused_before_training(inputs, tmp_path, error_line):
     test = tmp_path / "test.xml"
     test.write_text((inputs / "test.xml").read_text().replace('category="food"', 'category="wine"'))
-    line = refusal(train_command(inputs, tmp_path / "model", task="acsa", test=test))
+    line = error_line(train_command(inputs, tmp_path / "model", task="acsa", test=test))
     assert "test.xml: unknown category 'wine'; the model's categories are food, " in line
 
 
 @pytest.mark.parametrize("model", [*CAPSULE_MODELS, "ram", "aen"])
-def test_bfloat16_trains_like_float32_or_is_refused(inputs, tmp_path, refusal, model):
+def test_bfloat16_trains_like_float32_or_is_refused(inputs, tmp_path, error_line, model):
     def command(precision):
         return train_command(inputs, tmp_path / precision, model, precision=precision, epochs=1)
 
@@ -64,4 +64,4 @@ def test_bfloat16_trains_like_float32_or_is_refused(inputs, tmp_path, refusal, m
         assert half != full
         assert half == pytest.approx(full, rel=0.05)
     else:
-        assert "use --precision float32" in refusal(command("bfloat16"))
+        assert "use --precision float32" in error_line(command("bfloat16"))

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from absacap_models.batches import collate
+from absacap_models.inference.scoring import score
+from absacap_models.networks.batches import collate
 from absacap_models.networks.layers import Layer
-from absacap_models.scoring import score
-from absacap_models.training import encode_labelled, fit, training_arguments
+from absacap_models.training.trainer import fit, training_arguments
 
 from bench.models.__main__ import main as benchmark
 from bench.models.plain import PLAIN, WITH_FUSED_ROUTING
@@ -19,7 +19,10 @@ from .test_networks import TERMS, Case, build, examples_for, over  # noqa: F401
 @pytest.mark.parametrize("baselines", [PLAIN, WITH_FUSED_ROUTING], ids=["plain", "fused-routing"])
 def test_fast_and_plain_agree_in_loss_and_every_gradient(case, baselines, build):  # noqa: F811
     network, tokenizer = build(case)
-    plain, batch = baselines[case.model](network).eval(), collate(encode_labelled(tokenizer, examples_for(case)))
+    plain, batch = (
+        baselines[case.model](network).eval(),
+        collate(network.task.encode_labelled(tokenizer, examples_for(case))),
+    )
     assert not any(isinstance(layer, Layer) for name, layer in plain.named_modules() if name != "encoder")
     losses = [model(**batch)["loss"] for model in (network, plain)]
     torch.testing.assert_close(*losses, rtol=1e-5, atol=0)
@@ -64,7 +67,7 @@ def test_an_encoder_with_checkpointing_has_the_right_gradients(build, reentrant)
                 layer.gradient_checkpointing = False
             network.encoder.transformer.encoder.gradient_checkpointing = True
         torch.manual_seed(0)
-        network.train()(**collate(encode_labelled(tokenizer, TERMS))).loss.backward()
+        network.train()(**collate(network.task.encode_labelled(tokenizer, TERMS))).loss.backward()
         return network.encoder.transformer.get_input_embeddings().weight.grad
 
     assert (gradient("cpu") - gradient("reference")).norm() < 1e-3 * gradient("reference").norm()

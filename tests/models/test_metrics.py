@@ -1,9 +1,13 @@
 import pytest
-from absacap_models.metrics import compute_metrics
+from absacap_models.tasks.metrics import compute_metrics
 
 
 def test_metrics_cover_a_class_that_never_occurs():
-    metrics = compute_metrics(["positive"] * 3 + ["negative"], ["positive", "positive", "negative", "negative"])
+    metrics = compute_metrics(
+        ("negative", "neutral", "positive"),
+        ["positive"] * 3 + ["negative"],
+        ["positive", "positive", "negative", "negative"],
+    )
     assert (metrics["examples"], metrics["accuracy"]) == (4, 0.75)
     assert metrics["macro_f1"] == pytest.approx((2 / 3 + 0 + 4 / 5) / 3)
     assert metrics["per_class"]["negative"] == pytest.approx({"precision": 0.5, "recall": 1, "f1": 2 / 3, "support": 1})

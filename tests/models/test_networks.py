@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from absacap_models import Example, checkpoint
-from absacap_models.batches import collate
-from absacap_models.commands import categories_of
+from absacap_models import Example
 from absacap_models.configurations import CAPSULE_MODELS, MODELS, choose_settings
+from absacap_models.networks.batches import collate
 from absacap_models.networks.guide import GUIDE_WORDS
-from absacap_models.networks.layers import beside
-from absacap_models.pretrained import encoder_kind, read_pretrained
+from absacap_models.networks.layers import append_aspect
 from absacap_models.settings import override
-from absacap_models.training import encode_labelled, fit, new_network, new_optimiser, training_arguments
+from absacap_models.storage import model_folder
+from absacap_models.tasks import TASKS
+from absacap_models.training.pretrained import encoder_kind, read_pretrained
+from absacap_models.training.trainer import fit, new_network, new_optimiser, training_arguments
 
 from absacap_kernels import prediction_vectors, squash
 from absacap_kernels.core import dispatch
@@ -60,8 +61,9 @@ def build(inputs):
         encoder, train = encoder_argument(inputs, case.encoder), reviews(60, 0, case.task)
         settings = choose_settings(case.model, encoder_kind(encoder), case.task, [case.configuration])
         settings = override(settings, TINY[case.model] | changes, "test")
-        pretrained = read_pretrained(encoder, settings, categories_of(train).names, train, [])
-        return new_network(case.model, case.task, settings, pretrained, 0, backend).eval(), pretrained.tokenizer
+        pretrained = read_pretrained(encoder, settings, train, [])
+        task = TASKS[case.task].for_training(train)
+        return new_network(case.model, task, settings, pretrained, 0, backend).eval(), pretrained.tokenizer
 
     return make
 
@@ -71,7 +73,7 @@ def examples_for(case):
 
 
 def scores(network, tokenizer, examples):
-    return network(**collate([tokenizer.encode(example) for example in examples])).scores.detach()
+    return network(**collate([network.task.encode(tokenizer, example) for example in examples])).scores.detach()
 
 
 def differ(first, second):
@@ -86,7 +88,7 @@ def test_fused_and_reference_agree_in_loss_and_every_gradient(case, build, monke
     def run(backend):
         network, tokenizer = build(case, backend)
         torch.manual_seed(1)  # The same dropout
-        loss = network.train()(**collate(encode_labelled(tokenizer, examples_for(case)))).loss
+        loss = network.train()(**collate(network.task.encode_labelled(tokenizer, examples_for(case)))).loss
         loss.backward()
         return loss, {name: weight.grad for name, weight in network.named_parameters() if weight.requires_grad}
 
@@ -112,13 +114,13 @@ def test_scores_depend_on_neither_batch_mates_nor_padding_and_survive_saving(cas
     network, tokenizer = build(case)
     examples = examples_for(case)
     alone = torch.cat([scores(network, tokenizer, [example]) for example in examples])
-    batch = collate([tokenizer.encode(example) for example in examples])
+    batch = collate([network.task.encode(tokenizer, example) for example in examples])
     ids, lengths = batch["tokens"]["input_ids"], batch["tokens"]["length"]
     ids[torch.arange(ids.shape[1]) >= lengths[:, None]] = 9
     torch.testing.assert_close(network(**batch).scores, alone, rtol=1e-4, atol=1e-6)
 
-    checkpoint.save(tmp_path, network, tokenizer, {})
-    torch.testing.assert_close(scores(*checkpoint.restore(tmp_path, "auto"), examples), alone, rtol=1e-4, atol=1e-6)
+    model_folder.save(tmp_path, network, tokenizer, {})
+    torch.testing.assert_close(scores(*model_folder.restore(tmp_path, "auto"), examples), alone, rtol=1e-4, atol=1e-6)
 
 
 @over(CASES + COMPARED)
@@ -127,7 +129,7 @@ def test_a_small_batch_can_be_overfitted(case, build):
     optimiser = new_optimiser(network)
     good = 0.51 if case.model == "aen" else 0.02  # Its smoothed labels have an entropy of 0.485.
     examples = reviews(4, 0, case.task)[:: 2 if case.model in ("textcnn", "lstm") else 1]  # They see no aspect.
-    batch = collate(encode_labelled(tokenizer, examples))
+    batch = collate(network.task.encode_labelled(tokenizer, examples))
     for _ in range(300):
         output = network(**batch)
         if output.loss < good:
@@ -204,7 +206,7 @@ def test_the_window_stays_on_the_aspect_when_words_split(build, marked, seen):
 
 def seen_by_local_attention(network, tokenizer, example):
     """The tokens whose keys and values bear on the scores."""
-    encoded, projected = tokenizer.encode(example), []
+    encoded, projected = network.task.encode(tokenizer, example), []
     network.local_projections.value.register_forward_hook(lambda _, __, values: projected.append(values))
     [grad] = torch.autograd.grad(network(**collate([encoded])).scores.sum(), projected)
     return [example.text[slice(*span)] for span, row in zip(encoded["offsets"], grad[0], strict=True) if row.any()]
@@ -234,7 +236,7 @@ def test_abascap_obeys_its_settings(build, change):
 def test_the_bigru_reads_one_placeholder_for_the_term(build):
     network, tokenizer = build(Case("capsnet"))
     read = []
-    network.gru.register_forward_pre_hook(lambda _, inputs: read.append(beside(*inputs[:2])[0, : inputs[2][0]]))
+    network.gru.register_forward_pre_hook(lambda _, inputs: read.append(append_aspect(*inputs[:2])[0, : inputs[2][0]]))
     scores(network, tokenizer, [term("the [fish curry] was bland")])
     the, fish, curry, was, bland = network.encoder.look_up(
         torch.tensor([tokenizer.word_ids(word)[0] for word in ("the", "fish", "curry", "was", "bland")])
@@ -256,7 +258,9 @@ def test_only_capsnet_trains_word_vectors_and_only_those_of_its_data(build, mode
     ids = torch.tensor([*tokenizer.word_ids("soup"), *tokenizer.word_ids("crème"), 0])
     before = network.encoder.look_up(ids).detach()
     assert before[1:].tolist() == [[1, 2, 3, 4, 5, 6, 7, 8], [0] * 8]
-    network(**collate(encode_labelled(tokenizer, [term("the zzz [soup] crème", "neutral")]))).loss.backward()
+    network(
+        **collate(network.task.encode_labelled(tokenizer, [term("the zzz [soup] crème", "neutral")]))
+    ).loss.backward()
     new_optimiser(network).step()
     assert (network.encoder.look_up(ids) != before).any(1).tolist() == [moves, False, False]
 
@@ -264,7 +268,7 @@ def test_only_capsnet_trains_word_vectors_and_only_those_of_its_data(build, mode
 @over([case for case in PROPOSED if case.model != "abascap"])
 def test_capsnets_evidence_gives_its_scores(case, build):
     network, tokenizer = build(case)
-    encoded = tokenizer.encode(examples_for(case)[-1])
+    encoded = network.task.encode(tokenizer, examples_for(case)[-1])
     tokens = collate([encoded])["tokens"]
     evidence, (x, _, mask) = network.evidence(tokens), network.capsules(tokens)
     assert len(evidence.attention) == len(encoded["offsets"]) - evidence.merged_mention  # "fish curry" is two words.
@@ -277,7 +281,7 @@ def test_capsnets_evidence_gives_its_scores(case, build):
 @over([case for case in PROPOSED if case.model == "abascap"])
 def test_abascaps_evidence_gives_its_scores(case, build):
     network, tokenizer = build(case)
-    tokens = collate([tokenizer.encode(examples_for(case)[3])])["tokens"]
+    tokens = collate([network.task.encode(tokenizer, examples_for(case)[3])])["tokens"]
     evidence = network.evidence(tokens)
     assert evidence.head_couplings.shape == (3, 8, 3)
     torch.testing.assert_close(evidence.head_couplings[0], torch.full((8, 3), 1 / 3))
@@ -289,7 +293,7 @@ def test_abascaps_evidence_gives_its_scores(case, build):
 def test_abascaps_evidence_is_its_local_attention(build):
     network, tokenizer = build(Case("abascap"), heads=1)
     example = term("The bread was stale , the [soup] was quite fresh and tasty")
-    encoded, values, heads = tokenizer.encode(example), [], []
+    encoded, values, heads = network.task.encode(tokenizer, example), [], []
     network.local_projections.value.register_forward_hook(lambda _, __, output: values.append(output[0]))
     network.primary.register_forward_pre_hook(lambda _, inputs: heads.append(inputs[0][0, -1]))
     evidence = network.evidence(collate([encoded])["tokens"])

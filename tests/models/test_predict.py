@@ -6,8 +6,9 @@ from html.parser import HTMLParser
 
 import openpyxl
 import pytest
-from absacap_models import load, predict_file
+from absacap_models import load
 from absacap_models.cli import main
+from absacap_models.inference import predict_file
 
 from .support import FORMAT_1
 from .test_tables import delimited, workbook
@@ -101,11 +102,11 @@ def test_a_long_review_is_scored_from_the_words_around_its_last_aspect(predict):
     assert first == pytest.approx(third, abs=1e-6) != second
 
 
-def test_a_category_needs_no_mention_and_an_unknown_one_lists_the_others(predict, tmp_path, refusal):
+def test_a_category_needs_no_mention_and_an_unknown_one_lists_the_others(predict, tmp_path, error_line):
     [row] = predict([["text"], ["we waited an hour"]], "--aspects=STAFF", model=CATEGORIES)
     assert (row["status"], row["start"]) == ("ok", None)
     command = ["predict", CATEGORIES, tmp_path / "in.csv", "--out", tmp_path / "other.csv", "--aspects=wine"]
-    assert "food, place/ambience, staff" in refusal(command)
+    assert "food, place/ambience, staff" in error_line(command)
 
 
 def test_batches_and_chunks_change_no_answer(predict, monkeypatch):
@@ -161,11 +162,11 @@ def test_explain_shows_the_scores_and_the_text_and_runs_nothing(model, tmp_path)
     assert all(f"{getattr(want, name):.3f}" in page.text for name in SCORES)
 
 
-def test_the_input_is_never_the_output(predict, tmp_path, refusal):
+def test_the_input_is_never_the_output(predict, tmp_path, error_line):
     predict([["text"], ["soup"]], "--aspects=soup")
     (tmp_path / "link.csv").symlink_to(tmp_path / "in.csv")
     for out in ("in.csv", "link.csv"):
-        assert "the input file" in refusal(
+        assert "the input file" in error_line(
             ["predict", TERMS, tmp_path / "in.csv", "--aspects=a", "--out", tmp_path / out]
         )
     assert (tmp_path / "in.csv").read_text() == "text\nsoup\n"

@@ -3,11 +3,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from absacap_models import commands
 from absacap_models.cli import main
-from absacap_models.progress import EpochReport
 from absacap_models.reproduce.runs import cells_of
 from absacap_models.reproduce.tables import DATA_SETS, TABLES, Row
+from absacap_models.training import run
+from absacap_models.training.progress import EpochReport
 
 from .support import TINY
 
@@ -42,13 +42,14 @@ def test_runs_are_shared_recorded_and_never_repeated(command, tmp_path, capsys, 
     ]
     assert str(tmp_path) not in json.dumps(first)
     mean, deviation = 50 * (first["accuracy"] + second["accuracy"]), 100 * abs(first["accuracy"] - second["accuracy"])
-    assert f"| Tiny | Restaurants | {mean:.1f} ± {deviation / 2**0.5:.1f} | 81.00 |" in table
+    assert "| Accuracy | Published | Target |" in table
+    assert f"| Tiny | Restaurants | {mean:.1f} ± {deviation / 2**0.5:.1f} |  | 81.00 |" in table
     assert "| Tiny | Laptops | not run |" in table
     assert "| Theirs | Restaurants | quoted only | 90.00 |" in table
     assert "Tiny" in (tmp_path / "plot.svg").read_text()
     assert [path.name for path in (tmp_path / "records").iterdir()] == ["restaurants"]
 
-    monkeypatch.delattr(commands, "train")
+    monkeypatch.delattr(run, "train")
     assert main([*command, "--seeds=2", "--only", "restaurants"]) == 0
     assert capsys.readouterr().out == table
 
@@ -71,9 +72,9 @@ def test_only_the_papers_recipes_hold_out_training_data():
         assert bool(cell.row.settings(DATA_SETS[cell.data_set]).dev_fraction) == (cell.row.configuration == "paper")
 
 
-def test_a_missing_file_or_a_wrong_name_stops_it_before_training(command, refusal):
-    assert "Laptop_Train_v2.xml: no such file" in refusal(command)
-    assert "'huge' is not among same, tiny, laptops, restaurants" in refusal([*command, "--only", "Huge"])
+def test_a_missing_file_or_a_wrong_name_stops_it_before_training(command, error_line):
+    assert "Laptop_Train_v2.xml: no such file" in error_line(command)
+    assert "'huge' is not among same, tiny, laptops, restaurants" in error_line([*command, "--only", "Huge"])
 
 
 def test_the_docs_hold_the_tables_of_the_committed_records_and_none_is_stale(capsys):

@@ -9,8 +9,8 @@ import pytest
 import torch
 from absacap_models import load
 from absacap_models.cli import main
-from absacap_models.progress import EpochReport
-from absacap_models.run_folder import UNFINISHED, RunFolder
+from absacap_models.storage.run_folder import UNFINISHED, RunFolder
+from absacap_models.training.progress import EpochReport
 
 from .support import train_command
 
@@ -64,7 +64,14 @@ def kill_in_second_save(command, _):
     assert subprocess.run([sys.executable, "-c", KILLED, *command], capture_output=True).returncode == -9
 
 
-@pytest.mark.parametrize("accident", [interrupt_in_second_epoch, fill_the_disk_in_second_save, kill_in_second_save])
+@pytest.mark.parametrize(
+    "accident",
+    [
+        interrupt_in_second_epoch,
+        fill_the_disk_in_second_save,
+        pytest.param(kill_in_second_save, marks=pytest.mark.slow),
+    ],
+)
 def test_the_last_model_is_whole_and_resuming_ends_as_an_unbroken_run(inputs, trained, tmp_path, monkeypatch, accident):
     command = train_command(inputs, tmp_path)
     accident(command, monkeypatch)
@@ -75,11 +82,15 @@ def test_the_last_model_is_whole_and_resuming_ends_as_an_unbroken_run(inputs, tr
     assert contents(tmp_path) == contents(trained)
 
 
-def test_an_unfinished_run_is_resumed_only_on_request_and_with_its_own_settings(inputs, tmp_path, monkeypatch, refusal):
+def test_an_unfinished_run_is_resumed_only_on_request_and_with_its_own_settings(
+    inputs, tmp_path, monkeypatch, error_line
+):
     interrupt_in_second_epoch(train_command(inputs, tmp_path), monkeypatch)
-    assert "add --resume" in refusal(train_command(inputs, tmp_path))
-    assert "differs in its seed (0, not 1)" in refusal([*train_command(inputs, tmp_path, seed=1), "--resume"])
-    assert "differs in its data" in refusal([*train_command(inputs, tmp_path, train=inputs / "test.xml"), "--resume"])
+    assert "add --resume" in error_line(train_command(inputs, tmp_path))
+    assert "differs in its seed (0, not 1)" in error_line([*train_command(inputs, tmp_path, seed=1), "--resume"])
+    assert "differs in its data" in error_line(
+        [*train_command(inputs, tmp_path, train=inputs / "test.xml"), "--resume"]
+    )
 
 
 def test_resuming_a_finished_run_changes_nothing(inputs, trained, capsys):
@@ -89,6 +100,7 @@ def test_resuming_a_finished_run_changes_nothing(inputs, trained, capsys):
     assert contents(trained) == before
 
 
+@pytest.mark.slow
 def test_two_processes_score_each_development_example_once(inputs, tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 from absacap_models import Example, InputError, read_examples
-from absacap_models.demo_data import compose_reviews
+from absacap_models.data.demo_reviews import compose_reviews
 from absacap_models.examples import split_by_sentence
 
 from .support import public_data, read_labelled

@@ -3,21 +3,21 @@ import shutil
 
 import pytest
 from absacap_models import Example, InputError, load
-from absacap_models.checkpoint import restore
 from absacap_models.cli import main
-from absacap_models.explaining import explain
-from absacap_models.pretrained import read_pretrained
+from absacap_models.inference.explaining import explain
 from absacap_models.settings import Settings
+from absacap_models.storage.model_folder import restore
+from absacap_models.training.pretrained import read_pretrained
 from safetensors.torch import load_file, save_file
 
 from .support import MINI_LM, term, train_command
 
 
 def tokenizer_of(encoder, max_tokens=64, markers=False):
-    return read_pretrained(str(encoder), Settings(max_tokens=max_tokens, markers=markers), ["food"], [], []).tokenizer
+    return read_pretrained(str(encoder), Settings(max_tokens=max_tokens, markers=markers), [], []).tokenizer
 
 
-@pytest.fixture(scope="module", params=["bert", "roberta", MINI_LM])
+@pytest.fixture(scope="module", params=["bert", "roberta", pytest.param(MINI_LM, marks=pytest.mark.slow)])
 def encoder(request, inputs):
     return request.param if request.param == MINI_LM else inputs / request.param
 
@@ -115,6 +115,7 @@ def test_a_saved_model_needs_neither_its_encoder_nor_its_place(inputs, tmp_path,
     assert json.loads(capsys.readouterr().out)["accuracy"] == max(epoch["dev_accuracy"] for epoch in epochs)
 
 
+@pytest.mark.slow
 def test_a_pretrained_encoder_learns_by_name(inputs, tmp_path):
     command = train_command(inputs, tmp_path, "capsnet", encoder=MINI_LM, config="default", epochs=4)
     assert main([*command, "--set=batch_size=12", "--set=learning_rate=2e-4"]) == 0
@@ -141,14 +142,14 @@ def drop_a_weight(folder):
         (drop_a_weight, "weights lack embeddings.word_embeddings.weight"),
     ],
 )
-def test_an_encoder_that_cannot_be_loaded_gets_one_line(inputs, tmp_path, refusal, damage, message):
+def test_an_encoder_that_cannot_be_loaded_gets_one_line(inputs, tmp_path, error_line, damage, message):
     encoder = shutil.copytree(inputs / "bert", tmp_path / "encoder")
     damage(encoder)
-    line = refusal(train_command(inputs, tmp_path / "model", encoder=encoder))
+    line = error_line(train_command(inputs, tmp_path / "model", encoder=encoder))
     assert str(encoder) in line
     assert message in line
     assert not (tmp_path / "model").exists()
 
 
-def test_word_vectors_without_their_prefix_are_recognised(inputs, tmp_path, refusal):
-    assert "--encoder glove:" in refusal(train_command(inputs, tmp_path, encoder=inputs / "vectors.txt"))
+def test_word_vectors_without_their_prefix_are_recognised(inputs, tmp_path, error_line):
+    assert "--encoder glove:" in error_line(train_command(inputs, tmp_path, encoder=inputs / "vectors.txt"))

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 from absacap_models import InputError
-from absacap_models.vectors import read_vectors
+from absacap_models.data.vectors import read_vectors
 
 CLEAN = "the 1 2\ncrème -0.5 1e-1\n7 3 4\n"
 

@@ -1,10 +1,11 @@
 import pytest
 from absacap_models import Example
-from absacap_models.checkpoint import restore
 from absacap_models.cli import main
-from absacap_models.explaining import explain
-from absacap_models.mentions import find_mentions
-from absacap_models.words import UNKNOWN, Vocabulary, WordTokenizer, split_sentence, split_words
+from absacap_models.inference.explaining import explain
+from absacap_models.storage.model_folder import restore
+from absacap_models.tasks import CategorySentiment
+from absacap_models.text.mentions import find_mentions
+from absacap_models.text.word_tokenizer import UNKNOWN, Vocabulary, WordTokenizer, split_sentence, split_words
 
 from .support import term, train_command
 
@@ -45,21 +46,21 @@ def test_long_text_is_cut_around_the_aspect(aspect, kept):
 )
 def test_markers_surround_a_term_and_leave_a_category_alone(marked, limit, read, mention):
     vocabulary, example = Vocabulary("abc<>"), term(marked)
-    tokenizer = WordTokenizer(vocabulary, limit, ["c"], markers=True)
+    tokenizer = WordTokenizer(vocabulary, limit, markers=True)
     encoded = tokenizer.encode(example)
     assert "".join(vocabulary.words[row - 1] for row in encoded["input_ids"]) == read
     assert encoded["mention"] == encoded["aspect"] == mention
     assert len(encoded["offsets"]) == len(read)
     category = Example(text=example.text, aspect="c")
-    assert tokenizer.encode(category) == WordTokenizer(vocabulary, limit, ["c"]).encode(category)
+    assert tokenizer.encode(category) == WordTokenizer(vocabulary, limit).encode(category)
 
 
 @pytest.mark.parametrize("model", ["abascap", "capsnet"])
-def test_markers_need_vectors_are_saved_and_are_hidden_by_explain(inputs, tmp_path, refusal, model):
+def test_markers_need_vectors_are_saved_and_are_hidden_by_explain(inputs, tmp_path, error_line, model):
     vectors, out = tmp_path / "vectors.txt", tmp_path / "model"
     command = train_command(inputs, out, model, encoder=f"glove:{vectors}", epochs=1, set="markers=true")
     vectors.write_bytes((inputs / "vectors.txt").read_bytes() + b"< 1 0 1 0 1 0 1 0\n")
-    assert "no vector for >" in refusal(command)
+    assert "no vector for >" in error_line(command)
     vectors.write_bytes(vectors.read_bytes() + b"> 0 1 0 1 0 1 0 1\n")
     assert main(command) == 0
     network, tokenizer = restore(out, "auto")
@@ -73,9 +74,9 @@ def test_markers_need_vectors_are_saved_and_are_hidden_by_explain(inputs, tmp_pa
 
 def test_a_category_is_read_as_its_words_after_the_start_of_the_text():
     vocabulary = Vocabulary(["a", "b", "c", "food", "style"])
-    tokenizer = WordTokenizer(vocabulary, 2, ["service", "FOOD#STYLE", "ambience", "Service"])
-    assert tokenizer.categories.names == ["ambience", "FOOD#STYLE", "service"]
-    encoded = tokenizer.encode(Example(text="a b c", aspect="food#style"))
+    task = CategorySentiment(categories=["service", "FOOD#STYLE", "ambience", "Service"])
+    assert task.categories.names == ["ambience", "FOOD#STYLE", "service"]
+    encoded = task.encode(WordTokenizer(vocabulary, 2), Example(text="a b c", aspect="food#style"))
     assert [encoded[key] for key in ("input_ids", "sentence", "aspect", "category")] == [
         [1, 2, 4, 5],
         (0, 2),

@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...batches import Tokens
-from ...examples import LABELS
 from ...settings import ComparisonSettings
 from ..base import Network, Output
+from ..batches import Tokens
 from ..layers import Linear
-from ..parts import real, take
+from ..sequences import length_mask, take
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Text:
 
     @property
     def mask(self) -> Tensor:
-        return real(self.vectors, self.lengths)
+        return length_mask(self.vectors, self.lengths)
 
     def mean(self, states: Tensor | None = None) -> Tensor:
         """Of its vectors, or of other `states` of its positions."""
@@ -44,7 +43,7 @@ class Classifier(Network):
     label_smoothing = 0.0
 
     def build(self) -> None:
-        self.classes = nn.Linear(self.build_features(self.encoder.width, self.settings.width), len(LABELS))
+        self.classes = nn.Linear(self.build_features(self.encoder.width, self.settings.width), len(self.task.labels))
 
     def build_features(self, d: int, width: int) -> int:
         raise NotImplementedError
@@ -53,11 +52,13 @@ class Classifier(Network):
         raise NotImplementedError
 
     def forward(self, tokens: Tokens, labels: Tensor | None = None) -> Output:
-        states, target = self.dropout(self.encoder(tokens)), tokens["mention"] if self.has_span else tokens["aspect"]
+        states, target = self.dropout(self.encoder(tokens)), tokens[self.task.aspect_part]
         sentence, aspect = (Text(take(states, part), part["length"]) for part in (tokens["sentence"], target))
         after = torch.arange(sentence.vectors.shape[1], device=states.device) - target["start"][:, None]
         offsets = after.clamp(max=0) + (after - target["length"][:, None] + 1).clamp(min=0)
-        return self.classify(self.features(Inputs(sentence, aspect, target["start"], offsets * self.has_span)), labels)
+        return self.classify(
+            self.features(Inputs(sentence, aspect, target["start"], offsets * self.reads_mention)), labels
+        )
 
     def classify(self, features: Tensor, labels: Tensor | None) -> Output:
         logits = self.classes(self.dropout(features)).to(self.dtype)
@@ -89,6 +90,6 @@ def attend(logits: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
     return (softmax(logits, mask, 1)[:, None] @ memory)[:, 0]
 
 
-def at(states: Tensor, positions: Tensor) -> Tensor:
+def rows_at(states: Tensor, positions: Tensor) -> Tensor:
     """[B, n, d] and [B] -> [B, d]"""
     return states[torch.arange(len(states), device=states.device), positions]

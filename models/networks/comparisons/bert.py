@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from ...batches import Tokens
 from ..base import Output
+from ..batches import Tokens
 from .base import Classifier
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..layers import Lstm, beside
-from .base import Attention, Classifier, Inputs, at
+from ..layers import Lstm, append_aspect
+from .base import Attention, Classifier, Inputs, rows_at
 
 
 class PlainLstm(Classifier):
@@ -15,7 +15,7 @@ class PlainLstm(Classifier):
         return width
 
     def features(self, x: Inputs) -> Tensor:
-        return at(self.lstm(x.sentence.vectors, x.sentence.lengths), x.sentence.lengths - 1)
+        return rows_at(self.lstm(x.sentence.vectors, x.sentence.lengths), x.sentence.lengths - 1)
 
 
 class TdLstm(Classifier):
@@ -30,7 +30,7 @@ class TdLstm(Classifier):
 
     def features(self, x: Inputs) -> Tensor:
         forwards, backwards = self.lstm(x.sentence.vectors, x.sentence.lengths).chunk(2, dim=2)
-        return torch.cat([at(forwards, x.start + x.aspect.lengths - 1), at(backwards, x.start)], dim=1)
+        return torch.cat([rows_at(forwards, x.start + x.aspect.lengths - 1), rows_at(backwards, x.start)], dim=1)
 
 
 class AtLstm(Classifier):
@@ -46,8 +46,8 @@ class AtLstm(Classifier):
 
     def features(self, x: Inputs) -> Tensor:
         words, lengths, aspect = x.sentence.vectors, x.sentence.lengths, x.aspect.mean()
-        h = self.lstm(beside(words, aspect) if self.reads_aspect else words, lengths)
-        return self.mix(torch.cat([self.attention(h, x.sentence.mask, aspect), at(h, lengths - 1)], dim=1)).tanh()
+        h = self.lstm(append_aspect(words, aspect) if self.reads_aspect else words, lengths)
+        return self.mix(torch.cat([self.attention(h, x.sentence.mask, aspect), rows_at(h, lengths - 1)], dim=1)).tanh()
 
 
 class AtaeLstm(AtLstm):

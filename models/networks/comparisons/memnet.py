@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from ..layers import beside
+from ..layers import append_aspect
 from .base import Classifier, Inputs, attend
 
 
@@ -19,5 +19,5 @@ class MemNet(Classifier):
         mask = context.where(context.any(1, keepdim=True), x.sentence.mask)  # A category, or a term that stands alone
         state = x.aspect.mean()
         for _ in range(self.settings.hops):
-            state = attend(self.score(beside(memory, state))[..., 0].tanh(), memory, mask) + self.carry(state)
+            state = attend(self.score(append_aspect(memory, state))[..., 0].tanh(), memory, mask) + self.carry(state)
         return state

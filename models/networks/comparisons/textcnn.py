@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..layers import Convolution
-from ..parts import real
+from ..sequences import length_mask
 from .base import Classifier, Inputs
 
 _TAPS = (3, 4, 5)
@@ -19,6 +19,6 @@ class TextCnn(Classifier):
     def features(self, x: Inputs) -> Tensor:
         words, pooled = F.pad(x.sentence.vectors, (0, 0, 0, max(_TAPS) - 1)), []
         for taps, convolution in zip(_TAPS, self.convolutions, strict=True):
-            mask = real(words, (x.sentence.lengths - taps + 1).clamp(min=1))
+            mask = length_mask(words, (x.sentence.lengths - taps + 1).clamp(min=1))
             pooled.append((convolution(words, mask).relu() * mask[..., None]).amax(1))
         return torch.cat(pooled, dim=1)

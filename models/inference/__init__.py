@@ -1,0 +1,1 @@
+"""Running a trained network: scores, files of predictions and explanations."""

@@ -1,0 +1,1 @@
+"""What lies on disk: saved models, unfinished runs and older pickles."""

@@ -1,0 +1,134 @@
+"""A saved model: one folder of JSON and safetensors. Its JSON is checked before torch is imported, which is slow."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tokenizers
+
+from ..configurations import MODELS
+from ..errors import InputError, as_input_error
+from ..settings import Settings, TrainingSettings, override
+from ..tasks import TASKS, Task, TermSentiment
+from ..text.subword_tokenizer import TOKENIZER, SubwordTokenizer
+from ..text.tokenizer import Tokenizer
+from ..text.word_tokenizer import VOCABULARY, Vocabulary, WordTokenizer
+from .json_files import read_json_object, write_json_object
+
+if TYPE_CHECKING:
+    from ..networks.base import Network
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, HISTORY = "config.json", "model.safetensors", "training.json"
+FILES = (VOCABULARY, TOKENIZER, WEIGHTS, HISTORY, CONFIG)  # A model has one of the first two.
+
+_KNOWN: dict[str, Sequence[Any]] = {
+    "network": [*MODELS],
+    "task": [*TASKS],
+    "id2label": [TermSentiment().config()["id2label"]],
+}
+
+
+def config_fields(model: str, task: Task, settings: Settings) -> dict[str, Any]:
+    """Our part of config.json, less the encoder's."""
+    return {"format_version": FORMAT_VERSION, "network": model, **task.config(), "settings": asdict(settings)}
+
+
+def save(folder: Path, network: "Network", tokenizer: Tokenizer, history: dict[str, Any]) -> None:
+    network.save_pretrained(folder)
+    tokenizer.save(folder)
+    write_json_object(folder / HISTORY, history)
+    (folder / WEIGHTS).chmod((folder / CONFIG).stat().st_mode)  # safetensors may leave it readable by its owner alone.
+
+
+def restore(folder: Path, backend: str, device: str = "cpu") -> tuple["Network", Tokenizer]:
+    config = read_config(folder)
+    tokenizer = _read_subwords(folder, config) if config.get("transformer") else _read_words(folder, config)
+    with as_input_error(folder / WEIGHTS):
+        (folder / WEIGHTS).stat()
+    return _read_network(folder, config, backend, device), tokenizer
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
+    with as_input_error(folder):
+        if path not in folder.iterdir():
+            raise InputError(f"{folder}: not a saved model: it has no {CONFIG}")
+    config = read_json_object(path)
+    version = config.get("format_version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: not a model saved by absacap: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder}: saved in format {version}, but this version reads up to format {FORMAT_VERSION}; "
+            "upgrade absacap-kernels"
+        )
+    for key, known in _KNOWN.items():
+        if config.get(key) not in known:
+            choices = " or ".join(map(repr, known))
+            raise InputError(f"{path}: {key} is {config.get(key)!r:.80}, but this version runs only {choices}")
+    if not _is_strings(config.get("categories")) or bool(config["categories"]) != (config["task"] == "acsa"):
+        raise InputError(f"{path}: the categories do not fit the task")
+    settings = config.get("settings")
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: the settings are missing")
+    needed = asdict(override(MODELS[config["network"]].settings(), settings, path)).keys() - asdict(TrainingSettings())
+    if missing := needed - settings.keys():
+        raise InputError(f"{path}: the settings lack {', '.join(sorted(missing))}")
+    return config
+
+
+def _read_words(folder: Path, config: dict[str, Any]) -> Tokenizer:
+    path, vectors = folder / VOCABULARY, config.get("vectors")
+    if not isinstance(vectors, dict) or type(vectors.get("rows")) is not int:
+        raise InputError(f"{folder / CONFIG}: it describes no encoder")
+    words: Any = read_json_object(path).get("words")
+    if not _is_strings(words):
+        raise InputError(f'{path}: expected a list of strings as "words"')
+    if len(words) + 1 != vectors["rows"]:
+        raise InputError(f"{path}: {len(words)} words, but {CONFIG} expects {vectors['rows'] - 1}")
+    settings = config["settings"]
+    return WordTokenizer(Vocabulary(words), settings["max_tokens"], settings["markers"])
+
+
+def _read_subwords(folder: Path, config: dict[str, Any]) -> Tokenizer:
+    try:
+        pieces = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+    except Exception as error:  # The only kind that tokenizers raises
+        raise InputError(f"{folder / TOKENIZER}: {error}") from error
+    settings = config["settings"]
+    return SubwordTokenizer(pieces, settings["max_tokens"], settings["markers"])
+
+
+def _read_network(folder: Path, config: dict[str, Any], backend: str, device: str) -> "Network":
+    from safetensors import SafetensorError
+
+    from ..networks.base import NetworkConfig, network_class
+    from ..networks.runtime import check_backend, quiet_transformers, usable_device
+
+    try:
+        with quiet_transformers():
+            loaded: Any = network_class(config["network"]).from_pretrained(
+                folder,
+                config=NetworkConfig(**config),
+                backend=backend,
+                use_safetensors=True,
+                local_files_only=True,
+                ignore_mismatched_sizes=True,  # Reported below, by name.
+                output_loading_info=True,
+            )
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{folder / WEIGHTS}: the file is cut short, damaged or unreadable: {error}") from error
+    except Exception as error:  # Each kind of encoder checks its own description, and raises what it likes.
+        raise InputError(f"{folder / CONFIG}: cannot build the network that it describes: {error!s:.200}") from error
+    network, report = loaded
+    wrong = [*report["missing_keys"], *report["unexpected_keys"], *(name for name, *_ in report["mismatched_keys"])]
+    if wrong:
+        raise InputError(f"{folder / WEIGHTS}: the weights do not fit {CONFIG}, starting with {min(wrong)}")
+    check_backend(backend, network.to(usable_device(device)).device)
+    return network
+
+
+def _is_strings(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)

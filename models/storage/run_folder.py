@@ -1,0 +1,111 @@
+"""The `--out` of a training run, which survives the run's death at any moment.
+
+    DIR/                        the best model so far, with no pickle
+    DIR/absacap-unfinished/     Trainer's state, for --resume. Removed when the run finishes.
+
+Trainer writes its checkpoints in place, so one counts only when its receipt is there.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError, as_input_error
+from .atomic import flush_to_disk, replacing
+from .json_files import read_json_object, write_json_object
+from .model_folder import CONFIG, FILES, HISTORY
+
+UNFINISHED = "absacap-unfinished"
+_RECEIPT = "receipt.json"
+
+
+class RunFolder:
+    def __init__(self, out: Path) -> None:
+        self.out, self.scratch = out, out / UNFINISHED
+
+    @contextmanager
+    def claimed(self, resume: bool) -> Iterator[None]:
+        """Keeps other runs out. A run that fails before its first save leaves `out` as it was found."""
+        with as_input_error(self.out):
+            created = [folder for folder in (self.out, *self.out.parents) if not folder.exists()]
+            if not created and not self.scratch.exists():
+                self._check_contents(resume)
+            self.scratch.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.scratch / "lock").acquire(timeout=0)
+            except Timeout as error:
+                raise InputError(f"{self.out}: another run is writing here; choose a new --out") from error
+        finished = False
+        try:
+            with lock:
+                self._check_contents(resume)
+                try:
+                    self._remove_all_but(self.last_save())
+                    yield
+                    finished = True
+                finally:
+                    self._remove_all_but(self.last_save())  # Half a save may be what filled the disk.
+        finally:
+            if finished or not self.last_save():
+                shutil.rmtree(self.scratch, ignore_errors=True)
+                with suppress(OSError):
+                    for folder in created:
+                        folder.rmdir()
+
+    def last_save(self) -> Path | None:
+        """The newest checkpoint that was written to its end, and is still as it was."""
+        saves = [folder for folder in self.scratch.glob("checkpoint-*") if _is_whole(folder)]
+        return max(saves, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
+
+    def history(self) -> dict[str, Any] | None:
+        """That of the last save, or else of the model."""
+        folder = self.last_save() or self.out
+        return read_json_object(folder / HISTORY) if (folder / CONFIG).exists() else None
+
+    def keep(self, save: Path) -> None:
+        """Signs for a checkpoint that Trainer has just written, which then takes the place of the one before."""
+        for path in save.iterdir():
+            flush_to_disk(path)
+        sizes = {path.name: path.stat().st_size for path in save.iterdir()}
+        with replacing(save / _RECEIPT) as partial:
+            write_json_object(partial, sizes)
+        self._remove_all_but(save)
+        self.publish(save)
+
+    def publish(self, save: Path) -> None:
+        """Brings the model up to date with a save. A resumed run does this first, in case it was cut short."""
+        history = read_json_object(save / HISTORY)
+        # The configuration goes last, as it is what makes a folder a model. It is the same in every epoch.
+        for name in FILES if history["best_epoch"] == len(history["epochs"]) else [HISTORY]:
+            if (save / name).exists():
+                with replacing(self.out / name, self.scratch) as partial:
+                    shutil.copyfile(save / name, partial)
+
+    def _check_contents(self, resume: bool) -> None:
+        with as_input_error(self.out):
+            empty = all(path == self.scratch for path in self.out.iterdir())
+            ours = self.last_save() or all((self.out / name).exists() for name in (CONFIG, HISTORY))
+        if self.last_save() and not resume:
+            raise InputError(f"{self.out}: it holds an unfinished run; add --resume, or choose a new --out")
+        if not empty and not (resume and ours):
+            raise InputError(
+                f"{self.out}: the folder is not empty, and nothing is ever overwritten; choose a new --out"
+            )
+
+    def _remove_all_but(self, save: Path | None) -> None:
+        for folder in self.scratch.glob("checkpoint-*"):
+            if folder != save:
+                shutil.rmtree(folder, ignore_errors=True)
+        for partial in self.scratch.glob(".*.partial"):
+            partial.unlink()
+
+
+def _is_whole(save: Path) -> bool:
+    try:
+        return all((save / name).stat().st_size == size for name, size in read_json_object(save / _RECEIPT).items())
+    except (InputError, OSError):
+        return False

@@ -1,0 +1,16 @@
+"""What a model is asked. A task holds the labels, and how examples are encoded, scores decoded and results measured."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .base import Question, Task
+from .sentiment import CategorySentiment, TermSentiment
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (TermSentiment, CategorySentiment)}
+
+__all__ = ["TASKS", "CategorySentiment", "Question", "Task", "TermSentiment", "task_from_config"]
+
+
+def task_from_config(config: Mapping[str, Any]) -> Task:
+    """The inverse of `Task.config`."""
+    return TASKS[config["task"]](list(config["id2label"].values()), config["categories"] or ())

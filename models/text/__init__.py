@@ -1,0 +1,1 @@
+"""From text to tokens, and from a term to its mentions."""

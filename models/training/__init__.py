@@ -1,0 +1,1 @@
+"""From labelled examples and a pretrained encoder to a saved model."""

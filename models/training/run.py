@@ -1,0 +1,98 @@
+"""`absacap train`: one run, from examples to a saved model. It reads its files before the slow import of torch."""
+
+import hashlib
+import json
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, as_input_error
+from ..examples import Examples, describe, split_by_sentence
+from ..output.messages import is_first_process, say
+from ..settings import Settings
+from ..storage.run_folder import RunFolder
+from ..tasks import Task
+from .pretrained import Pretrained, read_pretrained
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    model: str
+    encoder: str  # As typed after --encoder
+    task: Task
+    settings: Settings
+    seed: int
+    backend: str
+
+
+def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bool = False) -> None:
+    """Saves to `out` the best epoch on development data, or with none the last. Under torchrun, all processes call."""
+    summary = [f"Training data: {describe(train)}"]
+    if dev is None and not run.settings.dev_fraction:
+        dev = Examples()
+    elif dev is None:
+        train, dev = split_by_sentence(train, run.settings.dev_fraction, run.seed)
+        summary.append(f"Development data: {len(dev)} of those, split off by sentence")
+    else:
+        summary.append(f"Development data: {describe(dev)}")
+
+    folder = RunFolder(out)
+    try:
+        with folder.claimed(resume) if is_first_process() else nullcontext():
+            pretrained = read_pretrained(run.encoder, run.settings, train, dev)
+
+            from accelerate import PartialState
+
+            from ..networks.runtime import check_backend, quiet_transformers
+            from .trainer import fit, new_network, training_arguments
+
+            arguments = training_arguments(run.settings, run.seed, run.backend, folder.scratch)
+            check_backend(run.backend, arguments.device)
+            record = _record(run, pretrained, train, dev, arguments.world_size)
+            history, save = folder.history(), folder.last_save()
+            if history:
+                _check_same_run(record, history, out)
+                done = len(history["epochs"])
+                if not save and done == run.settings.epochs:
+                    say("This run has already finished")
+                    return
+                summary.append(f"Resuming after epoch {done}" if save else "Its state is lost, so the run starts again")
+            if save and is_first_process():
+                folder.publish(save)
+            say(*summary, pretrained.summary)
+            with as_input_error(out), quiet_transformers():
+                network = new_network(run.model, run.task, run.settings, pretrained, run.seed, run.backend)
+                history = fit(network, pretrained.tokenizer, train, dev, arguments, folder, record)
+            PartialState().wait_for_everyone()
+            PartialState().destroy_process_group()
+    except KeyboardInterrupt:
+        if folder.last_save():
+            say(f"The best epoch so far is in {out}. To go on, run the same command with --resume")
+        raise
+    say(f"Kept epoch {history['best_epoch']}, {'the best on the development data' if dev else 'the last'}")
+
+
+def _record(run: Run, pretrained: Pretrained, train: Examples, dev: Examples, processes: int) -> dict[str, Any]:
+    """What must be the same for a run to be resumed."""
+
+    def digest(value: object) -> str:
+        return hashlib.sha256(json.dumps(value, default=vars, sort_keys=True).encode()).hexdigest()[:16]
+
+    return {
+        "model": run.model,
+        "task": run.task.name,
+        "seed": run.seed,
+        "processes": processes,
+        "settings": asdict(run.settings),
+        "data": digest([train, dev]),
+        "encoder": digest([pretrained.summary, pretrained.config.get("vectors"), pretrained.tokenizer.contents()]),
+    }
+
+
+def _check_same_run(record: dict[str, Any], history: dict[str, Any], out: Path) -> None:
+    now, then = ({**one, **one.get("settings", {})} for one in (record, history))
+    for name in now:
+        if name != "settings" and now[name] != then.get(name):
+            change = "" if name in ("data", "encoder") else f" ({then.get(name)}, not {now[name]})"
+            raise InputError(f"{out}: cannot resume: that run differs in its {name}{change}; repeat its command")

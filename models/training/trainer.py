@@ -1,0 +1,187 @@
+"""Fitting a network with transformers' `Trainer`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from safetensors import SafetensorError
+from transformers import (
+    EvalPrediction,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+    set_seed,
+)
+from transformers.trainer_utils import IntervalStrategy, SaveStrategy
+
+from ..errors import InputError
+from ..examples import Example
+from ..networks.base import Network, NetworkConfig, network_class
+from ..networks.batches import collate
+from ..networks.encoders import BERT_FAMILY
+from ..networks.runtime import check_precision, repeatable, training_device, true_float32
+from ..settings import Settings
+from ..storage import model_folder
+from ..storage.json_files import read_json_object
+from ..storage.run_folder import RunFolder
+from ..tasks import Task
+from ..text.tokenizer import Tokenizer
+from .pretrained import Pretrained
+from .progress import EpochReport
+
+
+def training_arguments(settings: Settings, seed: int, backend: str, scratch: Path) -> TrainingArguments:
+    use_cpu = training_device(backend) == "cpu"
+    check_precision(settings.precision, use_cpu)
+    arguments = TrainingArguments(
+        output_dir=str(scratch),
+        seed=seed,
+        use_cpu=use_cpu,
+        bf16=settings.precision == "bfloat16",
+        num_train_epochs=settings.epochs,
+        per_device_train_batch_size=settings.batch_size,
+        per_device_eval_batch_size=settings.batch_size,
+        train_sampling_strategy="group_by_length",  # A shuffled batch of reviews is mostly padding.
+        lr_scheduler_type="linear" if settings.schedule == "linear" else "constant_with_warmup",
+        warmup_steps=settings.warmup,  # Below 1, it is a share of the steps.
+        max_grad_norm=settings.max_gradient_norm,
+        logging_strategy="epoch",
+        logging_nan_inf_filter=False,  # It would wait for the GPU at every step.
+        save_strategy="no",  # `fit` turns it on when it has a folder.
+        dataloader_pin_memory=not use_cpu,
+        ddp_broadcast_buffers=False,  # The frozen word vectors would be sent at every step.
+        remove_unused_columns=False,
+        report_to="none",
+        disable_tqdm=True,
+    )
+    # Several GPUs need torchrun: DataParallel would cut a batch in a way that its `rows` do not allow.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
+
+
+def new_network(model: str, task: Task, settings: Settings, pretrained: Pretrained, seed: int, backend: str) -> Network:
+    set_seed(seed)
+    tokenizer = pretrained.tokenizer
+    settings = replace(settings, max_tokens=tokenizer.max_tokens)  # The encoder may allow fewer.
+    fields = model_folder.config_fields(model, task, settings)
+    network = network_class(model)(NetworkConfig(**fields, **pretrained.config), backend)
+    network.encoder.load_pretrained(pretrained.weights)
+    network.initialise_from_encoder(tokenizer)
+    return network
+
+
+def new_optimiser(network: Network) -> torch.optim.Optimizer:
+    """Fused AdamW. The head may learn faster than the encoder, and only matrices decay."""
+    settings = network.settings
+    groups: dict[tuple[float, float], dict[str, Any]] = {}
+    for name, weight in network.named_parameters():
+        rate = settings.learning_rate * (1 if name.startswith("encoder.") else settings.head_rate_factor)
+        decay = settings.weight_decay if weight.dim() > 1 else 0.0
+        if weight.requires_grad:
+            groups.setdefault((rate, decay), {"params": [], "lr": rate, "weight_decay": decay})["params"].append(weight)
+    return torch.optim.AdamW(groups.values(), fused=True)
+
+
+def fit(
+    network: Network,
+    tokenizer: Tokenizer,
+    train: Sequence[Example],
+    dev: Sequence[Example],
+    arguments: TrainingArguments,
+    folder: RunFolder | None = None,
+    run: dict[str, Any] | None = None,
+    callbacks: Sequence[TrainerCallback] = (),
+) -> dict[str, Any]:
+    """Returns the history, which records `run`.
+
+    With a `folder`, it goes on from the last save there, and leaves there the epoch that did best on `dev`,
+    or the last if that is empty.
+    """
+    arguments.eval_strategy = IntervalStrategy.EPOCH if dev else IntervalStrategy.NO
+    train_set: Any = network.task.encode_labelled(tokenizer, train)
+    dev_set: Any = sorted(network.task.encode_labelled(tokenizer, dev), key=lambda example: len(example["input_ids"]))
+    last_save = folder.last_save() if folder else None
+    report = EpochReport(run or {}, read_json_object(last_save / model_folder.HISTORY)["epochs"] if last_save else [])
+    trainer = _Trainer(
+        network,
+        arguments,
+        data_collator=collate,
+        train_dataset=train_set,
+        eval_dataset=dev_set,
+        compute_metrics=partial(_dev_metrics, network.task),
+        callbacks=[report, *callbacks],
+        optimizers=(new_optimiser(network.to(arguments.device)), None),
+    )
+    trainer.remove_callback(PrinterCallback)
+    if folder:
+        arguments.save_strategy = SaveStrategy.EPOCH
+        trainer.save_network = lambda save: model_folder.save(save, network, tokenizer, report.history())
+        trainer.folder = folder
+    if len(set(gather_object([last_save and last_save.name]))) > 1:
+        raise InputError("the processes see different saves; --out must be one folder that every machine shares")
+    transformer = network.config.transformer
+    strict = not transformer or transformer["model_type"] in BERT_FAMILY
+    with true_float32(arguments.device), repeatable(arguments.device, strict):
+        trainer.train(resume_from_checkpoint=str(last_save) if last_save else None)
+    return report.history()
+
+
+class _Trainer(Trainer):
+    folder: RunFolder
+    save_network: Callable[[Path], None]
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0  # Trainer would count the weights at every step, for a figure that is not shown.
+
+    def _clip_grad_norm(self, model: torch.nn.Module) -> Any:
+        """On the CPU the norm is at hand, so a step within the limit needs no second pass over the gradients."""
+        if self.args.device.type != "cpu" or not self.optimizer:
+            return super()._clip_grad_norm(model)
+        grads = [w.grad for group in self.optimizer.param_groups for w in group["params"] if w.grad is not None]
+        norm = sum(float(grad.flatten() @ grad.flatten()) for grad in grads) ** 0.5
+        if norm > self.args.max_grad_norm:
+            torch._foreach_mul_(grads, self.args.max_grad_norm / (norm + 1e-6))
+        return norm
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        if output_dir and self.args.should_save:
+            self.save_network(Path(output_dir))
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super()._save_checkpoint(*args, **kwargs)
+        except (RuntimeError, SafetensorError) as error:  # How torch and safetensors report a full disk
+            raise InputError(f"{self.folder.out}: cannot save; the disk may be full ({error!s:.100})") from error
+        self.accelerator.wait_for_everyone()  # Each process saves its own random state.
+        if self.args.should_save:
+            self.folder.keep(self.folder.scratch / f"checkpoint-{self.state.global_step}")
+
+    def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
+        sampler: Any = super()._get_train_sampler(*args, **kwargs)
+        if self.args.world_size > 1:
+            sampler.generator = torch.Generator()
+            self.add_callback(_SharedShuffle(sampler.generator))
+        return sampler
+
+
+class _SharedShuffle(TrainerCallback):
+    """Processes shuffle with a generator that Trainer does not save, so each epoch seeds it afresh."""
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self._generator = generator
+
+    def on_epoch_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._generator.manual_seed(int(np.random.SeedSequence([args.seed, state.global_step]).generate_state(1)[0]))
+
+
+def _dev_metrics(task: Task, output: EvalPrediction) -> dict[str, float]:
+    metrics = task.measure(np.asarray(output.label_ids).tolist(), np.asarray(output.predictions).tolist())
+    return {name: metrics[name] for name in ("examples", "accuracy", "macro_f1")}
