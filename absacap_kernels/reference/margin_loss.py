@@ -1,12 +1,12 @@
 import torch
 from torch import Tensor
 
-from .precision import length, widest
+from .precision import length, working
 
 
 def margin_loss(v: Tensor, target: Tensor, m_pos: float, m_neg: float, down_weight: float, reduction: str) -> Tensor:
-    norm = length(widest(v)).squeeze(2)  # [B,J]
-    present = widest(target if target.dim() == 2 else _one_hot(target, v.shape[1]))
+    norm = length(working(v)).squeeze(2)  # [B,J]
+    present = working(target if target.dim() == 2 else _one_hot(target, v.shape[1]))
     losses = (present * (m_pos - norm).relu() ** 2 + down_weight * (1 - present) * (norm - m_neg).relu() ** 2).sum(1)
     if reduction == "mean":
         losses = losses / torch.ones_like(losses).sum()  # an empty batch has no terms to divide

@@ -1,4 +1,4 @@
-"""The precision that the reference computes in."""
+"""The precision that the reference computes in. It never widens to float64, which some GPUs lack."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -14,17 +14,20 @@ def working(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def widest(x: Tensor) -> Tensor:
-    """float64 holds the square of any float32, so lengths need no epsilon. Apple's GPUs lack it."""
-    return x.to(torch.float32 if x.device.type == "mps" else torch.float64)
-
-
 def without_autocast(x: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(x.device.type, enabled=False) if autocast_enabled(x.device) else nullcontext()
 
 
-def length(x: Tensor, dim: int = -1) -> Tensor:
-    """‖x‖, keeping `dim`. Every derivative is 0 at a zero vector, where the square root's would be infinite."""
-    square = (x * x).sum(dim, keepdim=True)
+def polar(x: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
+    """x/‖x‖, and ‖x‖ keeping `dim`, also where ‖x‖² is out of range. A zero vector gives 0, as do all derivatives."""
+    reach = torch.finfo(x.dtype).max ** 0.55  # brings a vector whose plain norm is 0 or infinite into range
+    scaled = x / torch.linalg.vector_norm(x.detach(), dim=dim, keepdim=True).clamp(1 / reach, reach)
+    square = (scaled * scaled).sum(dim, keepdim=True)
     zero = square == 0
-    return square.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+    unit = scaled * square.masked_fill(zero, 1).rsqrt().masked_fill(zero, 0)
+    # As a dot product, the length takes its gradient without a trip through the scale, where it could underflow.
+    return unit, (x * unit).sum(dim, keepdim=True)
+
+
+def length(x: Tensor, dim: int = -1) -> Tensor:
+    return polar(x, dim)[1]

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ..rules import RoutingRule
-from .precision import length, widest
+from .precision import polar
+from .softmax import heat_of, masked_softmax, reheated
 from .squash import squash
 
 
@@ -17,40 +18,35 @@ def route(
     u_hat: Tensor, iterations: int, rule: RoutingRule, mask: Tensor | None, prior: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """[B,I,J,D] -> the output capsules [B,J,D] and the last couplings [B,I,J], both in `dtype`."""
-    u_hat = real_only(u_hat, mask)
-    logits = widest(u_hat.new_zeros(u_hat.shape[:3]))
-    if prior is not None:
-        logits = real_only(logits + widest(prior), mask)
+    u_hat, query = real_only(u_hat, mask), None
     for step in range(iterations):
-        coupling = _softmax(logits, rule, mask).to(u_hat.dtype)
+        coupling = _couple(u_hat, query, prior if rule.accumulate or not step else None, mask, rule)
         if rule.detach:
             coupling = coupling.detach()
         s = (coupling[..., None] * u_hat).sum(1)
-        if step < iterations - 1:
-            agreement = _agreement(u_hat, _probe(s, rule))
-            logits = logits + agreement if rule.accumulate else agreement
+        if step < iterations - 1:  # the agreement is linear in the probe, so adding up probes adds up logits
+            query = query + _probe(s, rule) if rule.accumulate and query is not None else _probe(s, rule)
     return squash(s, rule.c).to(dtype), coupling.detach().to(dtype)
 
 
-def _softmax(logits: Tensor, rule: RoutingRule, mask: Tensor | None) -> Tensor:
-    if rule.softmax_over == "outputs":
-        return real_only(logits.softmax(2), mask)
-    if mask is not None:  # a finite floor, since a fully masked row of −inf would give NaN
-        logits = logits.masked_fill(~mask[..., None], torch.finfo(logits.dtype).min)
-    return real_only(logits.softmax(1), mask)
+def _couple(
+    u_hat: Tensor, query: Tensor | None, prior: Tensor | None, mask: Tensor | None, rule: RoutingRule
+) -> Tensor:
+    """The softmax of prior_ij + ⟨û_ij, query_j⟩."""
+    dim = 2 if rule.softmax_over == "outputs" else 1
+    logits = u_hat.new_zeros(u_hat.shape[:3])
+    if prior is not None:
+        logits = logits + prior.to(logits.dtype)
+    valid = logits != -torch.inf
+    if mask is not None:
+        valid = valid & mask[..., None]
+    if query is not None:
+        heat = heat_of(query)
+        logits = logits + reheated((u_hat * (query / heat)[:, None]).sum(3), heat, valid, dim)
+    return masked_softmax(logits, valid, dim)
 
 
 def _probe(s: Tensor, rule: RoutingRule) -> Tensor:
-    wide = widest(s)
     if rule.probe == "squash":
-        return squash(wide, rule.c)
-    if rule.probe == "unit":
-        norm = length(wide)
-        return wide / norm.masked_fill(norm == 0, torch.inf)
-    return wide
-
-
-def _agreement(u_hat: Tensor, probe: Tensor) -> Tensor:
-    """⟨û_ij, probe_j⟩. The probe's length is applied in float64, as the product of two long vectors overflows."""
-    scale = length(probe.detach()).clamp_min(1)  # [B,J,1]
-    return widest((u_hat * (probe / scale).to(u_hat.dtype)[:, None]).sum(3)) * scale.mT
+        return squash(s, rule.c)
+    return polar(s)[0] if rule.probe == "unit" else s
