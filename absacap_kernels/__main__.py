@@ -34,16 +34,19 @@ def _describe_machine() -> dict[str, str]:
         "GPU": torch.cuda.get_device_name() if has_gpu else "none",
     }
     for device in ("cpu", "cuda") if has_gpu else ("cpu",):
-        usable = [name for name in dispatch.PREFERENCE.get(device, ()) if not dispatch.problem(name)]
+        usable = [
+            name
+            for name in dispatch.BACKENDS
+            if not (dispatch.why_not_on(name, torch.device(device)) or dispatch.why_unavailable(name))
+        ]
         facts[f'"auto" on {device}'] = ", then ".join([*usable, "reference"])
     return facts
 
 
 def _device_for(backend: str) -> str | None:
     """Where this machine can run the back end."""
-    if backend == "cpu" or (backend == "triton" and os.environ.get("TRITON_INTERPRET") == "1"):
-        return "cpu"
-    return "cuda" if torch.cuda.is_available() else None
+    devices = ("cuda", "cpu") if torch.cuda.is_available() else ("cpu",)
+    return next((device for device in devices if not dispatch.why_not_on(backend, torch.device(device))), None)
 
 
 def _report_check(label: str, backend: str, device: str) -> bool:
@@ -74,9 +77,9 @@ def _report_instruction_sets() -> bool:
 
 def _report_backend(backend: str) -> bool:
     """False only if a check failed: a missing back end is no failure."""
-    problem, device = dispatch.problem(backend), _device_for(backend)
-    if problem or device is None:
-        print(f"{backend}: unavailable, as {problem or 'there is no GPU'}")
+    reason, device = dispatch.why_unavailable(backend), _device_for(backend)
+    if reason or device is None:
+        print(f"{backend}: unavailable, as {reason or 'no device here suits it'}")
         return True
     return _report_instruction_sets() if backend == "cpu" else _report_check(backend, backend, device)
 
@@ -86,7 +89,7 @@ def main(argv: list[str] | None = None) -> int:
     for name, value in _describe_machine().items():
         print(f"{name:18}{value}")
     print("\nreference: always available")
-    results = [_report_backend(name) for name in dispatch.NAMES if name not in ("auto", "reference")]
+    results = [_report_backend(name) for name in dispatch.BACKENDS]
     return 0 if all(results) else 1
 
 

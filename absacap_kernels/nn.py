@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .core import dispatch
-from .core.checks import FLOATS, check_choice, check_companions, check_integer, check_shape
+from .core.checks import FLOATS, check_choice, check_devices, check_dtypes_agree, check_integer, check_shape
 from .ops.dense_routing import dense_routing
 from .ops.dual_routing import dual_routing
 from .rules import RoutingRule, resolve_rule
@@ -122,7 +122,8 @@ class CapsuleRouting(nn.Module):
         if not torch.jit.is_tracing():  # sizes are tensors there, and each comparison would warn
             check_shape("p", p, FLOATS, B=None, in_capsules=self.in_capsules, in_dim=self.in_dim)
         weight = self.w_out if self.transform == "dual" else self.weight
-        check_companions(("the layer's weights", "p"), (weight, p), floats=2)
+        check_devices(("the layer's weights", "p"), (weight, p))
+        check_dtypes_agree(("the layer's weights", "p"), (weight, p))
 
         routing = self.iterations, self.rule, mask
         if self.transform == "dense":

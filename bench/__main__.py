@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
-    if args.backend not in ("auto", "reference") and (problem := dispatch.problem(args.backend)):
+    if args.backend not in ("auto", "reference") and (problem := dispatch.why_unavailable(args.backend)):
         parser.error(f"--backend {args.backend} is unavailable, as {problem}")
     if args.plot and not find_spec("matplotlib"):
         parser.error("--plot needs matplotlib, which the bench extra installs")

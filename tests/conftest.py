@@ -8,6 +8,14 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 pytest.register_assert_rewrite("tests.support.driver")
 
 
+@pytest.fixture(autouse=True)
+def _no_plans():
+    """Tests change which back ends seem available, and a plan remembers the one that was chosen."""
+    from absacap_kernels.core.op import plans
+
+    plans.clear()
+
+
 @pytest.fixture
 def target(request):
     """The target that `driver.over` names, selected and on one thread."""

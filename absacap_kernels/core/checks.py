@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+FUSED_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+FLOATS = (*FUSED_FLOATS, torch.float64)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 BOOLS = (torch.bool,)
 
@@ -71,18 +72,19 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
 
 
-def check_companions(names: Sequence[str], tensors: Sequence[Any], floats: int) -> None:
-    """All tensors share the first one's device, and outside autocast the leading `floats` share its dtype."""
-    device, dtype = tensors[0].device, tensors[0].dtype
-    for index in range(1, len(tensors)):
-        tensor = tensors[index]
-        if tensor is None:
-            continue
-        if tensor.device != device:
-            raise ValueError(f"{names[index]} is on device {tensor.device}; expected {device}, like {names[0]}")
-        if index < floats and tensor.dtype != dtype and not autocast_enabled(device):
+def check_devices(names: Sequence[str], tensors: Sequence[Any]) -> None:
+    device = tensors[0].device
+    for name, tensor in zip(names, tensors, strict=False):
+        if tensor is not None and tensor.device != device:
+            raise ValueError(f"{name} is on device {tensor.device}; expected {device}, like {names[0]}")
+
+
+def check_dtypes_agree(names: Sequence[str], tensors: Sequence[Any]) -> None:
+    dtype = tensors[0].dtype
+    for name, tensor in zip(names, tensors, strict=False):
+        if tensor is not None and tensor.dtype != dtype and not autocast_enabled(tensor.device):
             raise TypeError(
-                f"{names[index]} has dtype {tensor.dtype}; expected {dtype}, like {names[0]} "
+                f"{name} has dtype {tensor.dtype}; expected {dtype}, like {names[0]} "
                 "(dtypes may differ only under autocast)"
             )
 

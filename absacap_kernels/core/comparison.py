@@ -1,18 +1,31 @@
-"""How far one call on a back end is from the reference, forward and backward."""
+"""How far a back end is from the reference on an op's sample calls, forward and backward."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .description import OPS
+
 # Wide enough for any right kernel. The test suite holds the kernels to tighter bounds.
 TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 4e-2, torch.float16: 5e-3}
 
 
-def worst_error(
-    op: Callable[..., Tensor], arguments: dict[str, Any], backend: str, device: str, dtype: torch.dtype
-) -> float:
+def public_ops() -> list[str]:
+    return [name for name, op in OPS.items() if op.function]
+
+
+def sample_calls(op: str) -> list[dict[str, Any]]:
+    generator = torch.Generator().manual_seed(0)
+
+    def noise(*shape: int) -> Tensor:
+        return 0.3 * torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+
+    samples = OPS[op].samples
+    return samples(noise) if samples else []
+
+
+def worst_error(op: str, arguments: dict[str, Any], backend: str, device: str, dtype: torch.dtype) -> float:
     """The largest relative error of the result and the gradients, against float64. NaN if any is NaN."""
 
     def run(backend: str, device: str, precision: torch.dtype) -> list[Tensor]:
@@ -22,7 +35,8 @@ def worst_error(
             for name, value in placed.items()
             if isinstance(value, Tensor) and value.is_floating_point()
         }
-        result = op(**(placed | leaves), backend=backend)
+        function: Any = OPS[op].function
+        result = function(**(placed | leaves), backend=backend)
         upstream = torch.arange(result.numel()).cos().view(result.shape).to(dtype).to(result)
         grads = torch.autograd.grad(result, list(leaves.values()), upstream)
         return [tensor.detach().cpu().double() for tensor in (result, *grads)]

@@ -1,118 +1,143 @@
 """Chooses the back end for a call.
 
-A fused back end is a subpackage. Its `__init__` imports nothing heavy, and has
+A back end is a subpackage, and a line of BACKENDS. Its `__init__` imports nothing heavy, and has
 
-    problem() -> str | None                      why it cannot run on this machine at all
-    refusal(op, tensors, options) -> str | None  why it cannot serve this call; torch.compile traces it
+    DTYPES                              the float dtypes that it serves
+    CHECKED_AT_FIRST_USE                whether "auto" compares each op with the reference before relying on it
+    why_not_on(device) -> str | None    it is not meant for this device, so "auto" passes over it in silence
+    why_unavailable() -> str | None     it is missing or broken here, which the user can mend, so "auto" warns
 
-and each op has a module of its name there, whose functions end with the op's tensors and options:
+It serves the ops that have a launcher in it: a module or a package of the op's name, with
 
-    allocate(...) -> list[Tensor]       the empty result, the coupling if asked for, then the state for backward
-    forward(outputs, ...)               fills them
-    backward(grads, grad, state, ...)   fills one gradient per differentiable input; None where not wanted
+    state(call) -> State                optional: the shapes, by name, of what forward keeps for backward
+    forward(call, **tensors)            gets the op's tensors, then its results and its state, which it fills
+    backward(call, **tensors)           gets the op's tensors, the state and each `grad_RESULT`; fills each `grad_INPUT`
+    exceeded_limit(call) -> str | None  optional: why it cannot serve this call
+    prefers_fallback(call) -> bool      optional: it could serve, but "auto" does better with a later back end
 
-Tensors arrive checked, not empty, and contiguous unless the op is `strided`.
-Their float dtypes may differ, as autocast allows.
+Every name is passed, as None where a tensor is absent or a gradient is not wanted. Tensors arrive checked, not empty,
+and contiguous unless the op is `strided`. Their float dtypes may differ, as autocast allows. torch.compile traces the
+last two functions, and the sizes that they and `state` get may be symbolic.
 """
 
 import importlib
+import importlib.util
 import warnings
-from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
-from typing import Any
 
 import torch
 
 from .. import cpu, cuda, triton
 from . import first_use
 from .checks import check_choice
+from .description import Call
 from .modes import constant_when_compiled
 
-NAMES = ("auto", "reference", "cpu", "triton", "cuda")
-FUSED: dict[str, ModuleType] = {"cpu": cpu, "triton": triton, "cuda": cuda}
-# What "auto" tries on each kind of device, in order, before the reference. CUDA C++ refuses all but small problems.
-PREFERENCE: dict[str, tuple[str, ...]] = {"cpu": ("cpu",), "cuda": ("cuda", "triton"), "meta": ()}
-# Back ends that have not yet run on a GPU.
-CHECKED_AT_FIRST_USE = ("cuda", "triton")
+# In the order that "auto" tries them, before the reference. CUDA C++ takes only small problems.
+BACKENDS: dict[str, ModuleType] = {
+    "cpu": cpu,
+    "cuda": cuda,
+    "triton": triton,
+}
+NAMES = ("auto", "reference", *BACKENDS)
 
-_FLOAT64 = torch.float64
 _warned: set[str] = set()
 
 
-@constant_when_compiled
-def problem(name: str) -> str | None:
-    """Why the back end cannot run on this machine, if it cannot."""
-    reason: str | None = FUSED[name].problem()
-    return reason
-
-
-@constant_when_compiled
-def _warn_once(used: str, reason: str) -> None:
-    instead = "its slower reference" if used == "reference" else f"its {used} kernels instead"
-    message = f"absacap_kernels uses {instead}: {reason}"
-    if message not in _warned:
-        _warned.add(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-def choose(
-    backend: str, op: str, tensors: Sequence[Any], options: Sequence[Any], floats: int, unfused: str | None = None
-) -> str:
-    """The back end that will serve. `unfused` is the reason why no kernel can, if the op knows one."""
-    for tensor in tensors[:floats]:
-        if tensor is not None and tensor.dtype is _FLOAT64:
-            unfused = unfused or "float64 is not fused"
-    if not isinstance(backend, str) or backend != "auto":
-        return _named(backend, op, tensors, options, unfused)
-    if unfused:
-        return "reference"
-    if tensors[0].is_cpu and not cpu.native.PROBLEM:  # the table's answer, without the cost of walking it
-        return "cpu"
-    return _preferred(op, tensors, options)
-
-
-def _named(backend: str, op: str, tensors: Sequence[Any], options: Sequence[Any], unfused: str | None) -> str:
+def choose(backend: str, call: Call) -> tuple[str, bool]:
+    """The back end that will serve, and whether it would serve every later call of this kind."""
     check_choice("backend", backend, NAMES)
+    if backend == "auto":
+        return _preferred(call)
     if backend != "reference":
-        reason = problem(backend) or unfused or _refusal(backend, op, tensors, options)
-        if reason:
-            raise RuntimeError(f"backend={backend!r} cannot serve {op}: {reason}")
-    return backend
+        reason = why_unavailable(backend) or _mismatch(backend, call) or _why_not_loaded(backend, call.op.name)
+        if reason := reason or _exceeded_limit(backend, call):
+            raise RuntimeError(f"backend={backend!r} cannot serve {call.op.name}: {reason}")
+    return backend, True
 
 
-def _preferred(op: str, tensors: Sequence[Any], options: Sequence[Any]) -> str:
-    first = tensors[0]
-    device = first.device
-    kind = "cuda" if first.is_cuda else device.type  # `type` builds a string on each call
-    if kind not in PREFERENCE:
-        _warn_once("reference", f"it has no kernels for {kind} tensors")
-        return "reference"
-    chosen, setbacks = "reference", []
-    for name in PREFERENCE[kind]:
-        if _refusal(name, op, tensors, options):  # then it is no loss if the back end is missing
+def _preferred(call: Call) -> tuple[str, bool]:
+    op, chosen, setbacks, is_final = call.op.name, "reference", [], True
+    for name, backend in BACKENDS.items():
+        if _mismatch(name, call):
             continue
-        reason = problem(name)
-        if not reason and name in CHECKED_AT_FIRST_USE:
-            reason = first_use.fault(name, op, device, first.dtype)
+        reason = _why_not_loaded(name, op)
+        if not reason and (_exceeded_limit(name, call) or _prefers_fallback(name, call)):
+            continue  # then it is no loss if the back end is unavailable
+        reason = why_unavailable(name) or reason
+        if not reason and backend.CHECKED_AT_FIRST_USE:
+            reason, has_verdict = first_use.why_distrusted(name, op, call.device, call.dtype)
+            is_final = is_final and has_verdict
         if not reason:
             chosen = name
             break
         setbacks.append(reason)
     for reason in setbacks:
-        _warn_once(chosen, reason)
-    return chosen
+        warn_once(chosen, reason)
+    return chosen, is_final
 
 
-def _refusal(name: str, op: str, tensors: Sequence[Any], options: Sequence[Any]) -> str | None:
-    refusal: Callable[..., str | None] = FUSED[name].refusal
-    if not torch.jit.is_tracing():
-        return refusal(op, tensors, options)
-    with warnings.catch_warnings():  # sizes are tensors here, and each comparison would warn; a replay asks again
-        warnings.simplefilter("ignore", torch.jit.TracerWarning)
-        return refusal(op, tensors, options)
+def _mismatch(backend: str, call: Call) -> str | None:
+    """Why the back end is not meant for this device, dtype or op."""
+    if reason := why_not_on(backend, call.device):
+        return reason
+    for name in call.op.names[: len(call.op.inputs)]:
+        if name in call.dtypes and call.dtypes[name] not in BACKENDS[backend].DTYPES:
+            return f"{str(call.dtypes[name]).removeprefix('torch.')} is not fused"
+    return _why_no_launcher(backend, call.op.name)
+
+
+def _exceeded_limit(backend: str, call: Call) -> str | None:
+    module = getattr(BACKENDS[backend], call.op.name)  # loaded by now, and torch.compile cannot trace an import
+    return module.exceeded_limit(call) if hasattr(module, "exceeded_limit") else None
+
+
+def _prefers_fallback(backend: str, call: Call) -> bool:
+    module = getattr(BACKENDS[backend], call.op.name)
+    return hasattr(module, "prefers_fallback") and module.prefers_fallback(call)
+
+
+@constant_when_compiled
+def why_not_on(backend: str, device: torch.device) -> str | None:
+    reason: str | None = BACKENDS[backend].why_not_on(device)
+    return reason
+
+
+@constant_when_compiled
+def why_unavailable(backend: str) -> str | None:
+    reason: str | None = BACKENDS[backend].why_unavailable()
+    return reason
+
+
+@cache
+def has_launcher(backend: str, op: str) -> bool:
+    return importlib.util.find_spec(f"{BACKENDS[backend].__name__}.{op}") is not None
+
+
+@constant_when_compiled
+def _why_no_launcher(backend: str, op: str) -> str | None:
+    return None if has_launcher(backend, op) else "it has no kernels for this op"
+
+
+@constant_when_compiled
+def _why_not_loaded(backend: str, op: str) -> str | None:
+    try:
+        launcher(backend, op)
+    except ImportError as error:
+        return f"the {backend} kernels do not load ({error})"
+    return None
 
 
 @cache
 def launcher(backend: str, op: str) -> ModuleType:
-    return importlib.import_module(f"absacap_kernels.{backend}.{op}")
+    return importlib.import_module(f"{BACKENDS[backend].__name__}.{op}")
+
+
+@constant_when_compiled
+def warn_once(used: str, reason: str) -> None:
+    instead = "its slower reference" if used == "reference" else f"its {used} back end instead"
+    message = f"absacap_kernels uses {instead}: {reason}"
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(message, RuntimeWarning, stacklevel=2)

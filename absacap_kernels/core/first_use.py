@@ -1,6 +1,5 @@
 """Checks a GPU kernel against the reference, forward and backward, before "auto" first relies on it."""
 
-import importlib
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -8,9 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from .comparison import TOLERANCES, worst_error
+from .comparison import TOLERANCES, sample_calls, worst_error
 from .modes import constant_when_compiled, is_forward_ad
 
 _verdicts: dict[tuple[str, str, torch.device, torch.dtype], str | None] = {}
@@ -18,15 +16,16 @@ _checking = threading.Lock()
 
 
 @constant_when_compiled
-def fault(backend: str, op: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """Why the kernel cannot be trusted, if it cannot."""
+def why_distrusted(backend: str, op: str, device: torch.device, dtype: torch.dtype) -> tuple[str | None, bool]:
+    """Why the kernel cannot be relied on, if it cannot, and whether that is a verdict or holds only for now."""
     key = backend, op, device, dtype
     if key in _verdicts:
-        return _verdicts[key]
+        return _verdicts[key], True
     if is_forward_ad():  # every thread then runs the reference, so the check could not fail and is not needed
-        return None
+        return None, False
+    kernel = f"the {backend} kernel of {op}"
     if _is_capturing(device):  # reading a result would spoil the capture
-        return f"the {backend} kernel of {op} cannot be checked in a CUDA graph's capture; call it once beforehand"
+        return f"{kernel} cannot be checked in a CUDA graph's capture; call it once beforehand", False
 
     # A new thread has none of the caller's modes: grad, inference, autocast, tracers, saved-tensor hooks, stream.
     with _checking:
@@ -35,10 +34,10 @@ def fault(backend: str, op: str, device: torch.device, dtype: torch.dtype) -> st
             try:
                 threading.Thread(target=_check_into, args=(outcome, *key)).start()
             except RuntimeError:  # as the interpreter shuts down
-                return f"the {backend} kernel of {op} could not be checked"
+                return f"{kernel} could not be checked", False
             found = outcome.result()
-            _verdicts[key] = found and f"the {backend} kernel of {op} failed its check on {device} in {dtype}: {found}"
-    return _verdicts[key]
+            _verdicts[key] = found and f"{kernel} failed its check on {device} in {dtype}: {found}"
+    return _verdicts[key], True
 
 
 def _check_into(outcome: Future[str | None], *key: Any) -> None:
@@ -53,14 +52,13 @@ def _is_capturing(device: torch.device) -> bool:
 
 
 def _check(backend: str, op: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    function = getattr(importlib.import_module("absacap_kernels"), op)  # the ops import this module
     uses_tf32 = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
     tolerance = TOLERANCES[torch.float16 if uses_tf32 else dtype]  # TF32 has float16's digits
     # Backward stays on this thread, since the caller may be autograd's own thread for the device.
     with _free_to_wait_for(device), torch.autograd.set_multithreading_enabled(False):
-        for arguments in tiny_calls()[op]:
+        for arguments in sample_calls(op):
             try:
-                error = worst_error(function, arguments, backend, str(device), dtype)
+                error = worst_error(op, arguments, backend, str(device), dtype)
             except torch.OutOfMemoryError:  # says nothing about the kernel
                 raise
             except Exception as exception:  # a broken kernel or compiler may raise anything
@@ -84,32 +82,3 @@ def _free_to_wait_for(device: torch.device) -> Iterator[None]:
     finally:
         if strictness:
             torch.cuda.set_sync_debug_mode(strictness)
-
-
-def tiny_calls() -> dict[str, list[dict[str, Any]]]:
-    """As few calls as reach each op's kernels, since Triton compiles for each while the user waits."""
-    generator = torch.Generator().manual_seed(0)
-
-    def noise(*shape: int, scale: float = 0.3) -> Tensor:
-        return scale * torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
-
-    p, lengths = noise(3, 37, 8), torch.tensor([37, 21, 2])
-    mask = torch.arange(37) < lengths[:, None]
-    dual = {"p": p, "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 9)}
-    guides = {"aspect": noise(3, 8), "guide": noise(4, 8), "w_aspect": noise(8, 8), "w_guide": noise(8, 8)}
-    # Each head's queries point at different keys, so that rounding cannot change which of them wins a channel.
-    keys = torch.eye(5, 8).expand(2, 2, 5, 8)
-    values = (torch.arange(5)[:, None] + torch.arange(8)) % 5 + noise(2, 2, 5, 8, scale=0.05)
-    heads = {"q": 6 * keys + noise(2, 2, 5, 8, scale=0.05), "k": keys + noise(2, 2, 5, 8, scale=0.05), "v": values}
-    heads |= {"q_lengths": torch.tensor([5, 3]), "k_lengths": torch.tensor([5, 4])}
-    return {
-        "squash": [{"x": p}, {"x": noise(3, 300)}, {"x": p, "dim": 1}],
-        "prediction_vectors": [dual],
-        "dynamic_routing": [{"u_hat": noise(3, 37, 3, 9), "mask": mask}],
-        "dual_routing": [dual | {"mask": mask}, {"p": p, "w_in": None, "w_out": noise(3, 8, 9)}],
-        "dense_routing": [{"p": p, "weight": noise(3, 37, 9, 8), "mask": mask}],
-        "local_context_mask": [{"x": p, "start": lengths - 2, "length": torch.tensor([1, 2, 3]), "window": 2}],
-        "guided_routing": [{"x": p, **guides, "scale": torch.tensor(4.0), "mask": mask}],
-        "pooled_attention": [heads, heads | {"context": (torch.tensor([2, 1]), torch.tensor([1, 1]), 1)}],
-        "margin_loss": [{"v": noise(3, 4, 5), "target": torch.tensor([2, 0, 3])}],
-    }

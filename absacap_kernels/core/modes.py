@@ -1,6 +1,8 @@
 """Tells how PyTorch is running the current call. The only file that probes torch's private state."""
 
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +22,7 @@ _function_modes = _probe("_is_torch_function_mode_enabled", True)
 _tracing = _probe("_is_tracing", True)
 _transforms = _probe("_are_functorch_transforms_active", False)
 has_storage = _probe("_has_storage", True)
+is_zero_without_storage = getattr(Tensor, "_is_zerotensor", lambda tensor: False)
 _PROBES_WORK = hasattr(torch._C, "_are_functorch_transforms_active")
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
@@ -28,7 +31,7 @@ def is_forward_ad() -> bool:
     return getattr(forward_ad, "_current_level", -1) >= 0
 
 
-def is_transformed() -> bool:
+def needs_reference() -> bool:
     """Whether torch.func or forward-mode differentiation is active. Only the reference supports them."""
     return _transforms() or is_forward_ad()
 
@@ -43,6 +46,17 @@ def is_concrete(tensors: Iterable[Tensor | None]) -> bool:
 def is_plain_eager(tensors: Iterable[Tensor | None]) -> bool:
     """Whether nothing watches the dispatcher, so that a kernel may be called directly."""
     return is_concrete(tensors) and _PROBES_WORK and not (_function_modes() or is_forward_ad())
+
+
+@contextmanager
+def comparing_sizes() -> Iterator[None]:
+    """Under torch.jit.trace sizes are tensors, and each comparison would warn. A replay checks them again."""
+    if not torch.jit.is_tracing():
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", torch.jit.TracerWarning)
+        yield
 
 
 def constant_when_compiled(function: F) -> F:

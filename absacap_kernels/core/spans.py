@@ -1,8 +1,10 @@
-"""Checks of lengths, spans and windows along an axis of tokens."""
+"""Checks of the values of lengths, spans and windows along an axis of tokens."""
 
 from typing import Any
 
-from .checks import INTEGERS, check_integer, check_shape
+from torch import Tensor
+
+from .checks import check_integer
 from .modes import is_concrete
 
 _WIDEST_WINDOW = 2**40  # wider than any tensor, yet safe to double in 64 bits
@@ -12,8 +14,7 @@ def check_window(window: Any) -> int:
     return min(check_integer("window", window, least=0), _WIDEST_WINDOW)
 
 
-def check_lengths(name: str, lengths: Any, batch: int, tokens: int, owner: str) -> None:
-    check_shape(name, lengths, INTEGERS, B=batch)
+def check_lengths(name: str, lengths: Tensor, tokens: int, owner: str) -> None:
     if not (is_concrete((lengths,)) and lengths.is_cpu):
         return
     for row, count in enumerate(lengths.tolist()):
@@ -21,9 +22,7 @@ def check_lengths(name: str, lengths: Any, batch: int, tokens: int, owner: str) 
             raise ValueError(f"{name}[{row}] is {count}; expected 0 to {tokens}, as {owner} has {tokens} tokens")
 
 
-def check_spans(start: Any, length: Any, batch: int, tokens: int, owner: str) -> None:
-    check_shape("start", start, INTEGERS, B=batch)
-    check_shape("length", length, INTEGERS, B=batch)
+def check_spans(start: Tensor, length: Tensor, tokens: int, owner: str) -> None:
     if not (is_concrete((start, length)) and start.is_cpu and length.is_cpu and tokens):
         return
     for row, (first, count) in enumerate(zip(start.tolist(), length.tolist(), strict=True)):

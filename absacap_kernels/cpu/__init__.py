@@ -1,14 +1,17 @@
 """Launchers for the C++ SIMD kernels."""
 
-from collections.abc import Sequence
-from typing import Any
+import torch
 
+from ..core.checks import FUSED_FLOATS
 from . import native
 
+DTYPES = FUSED_FLOATS
+CHECKED_AT_FIRST_USE = False
 
-def problem() -> str | None:
-    return native.PROBLEM
+
+def why_not_on(device: torch.device) -> str | None:
+    return None if device.type == "cpu" else f"the tensors are on {device}, not the CPU"
 
 
-def refusal(op: str, tensors: Sequence[Any], options: Sequence[Any]) -> str | None:
-    return None if tensors[0].is_cpu else f"the tensors are on {tensors[0].device}, not the CPU"
+def why_unavailable() -> str | None:
+    return native.LOAD_ERROR

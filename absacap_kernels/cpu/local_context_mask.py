@@ -1,11 +1,8 @@
 from torch import Tensor
 
+from ..core.description import Call
 from . import native
 
 
-def allocate(x: Tensor, *_: object) -> list[Tensor]:
-    return [x.new_empty(x.shape)]
-
-
-def forward(outputs: list[Tensor], x: Tensor, start: Tensor, length: Tensor, window: int) -> None:
-    native.run("local_context_mask", *x.shape, window, x, start.long(), length.long(), outputs[0])
+def forward(call: Call, *, start: Tensor, length: Tensor, **tensors: Tensor) -> None:
+    native.run("local_context_mask", call.parameters, tensors | {"start": start.long(), "length": length.long()})

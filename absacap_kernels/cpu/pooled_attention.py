@@ -1,38 +1,33 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from ..core.description import Call, Saved, State
 from . import native
 
-
-def _heads(tensor: Tensor | None, width: int) -> tuple[Any, ...]:
-    """What `Heads` in heads.h reads: three strides, and the run of memory that they span."""
-    if tensor is None:
-        return 0, 0, 0, None
-    (batch, heads, tokens, _), (per_sample, per_head, per_token, _) = tensor.shape, tensor.stride()
-    span = (batch - 1) * per_sample + (heads - 1) * per_head + (tokens - 1) * per_token + width
-    return per_sample, per_head, per_token, tensor.as_strided((span,), (1,))
+_STRIDED = ("q", "k", "v", "grad_q", "grad_k", "grad_v")
+_POSITIONS = ("q_lengths", "k_lengths", "start", "length")
 
 
-def _arguments(q: Tensor, k: Tensor, v: Tensor, *positions: Any) -> list[Any]:
-    """`positions` are the lengths and the context, which ends with the window."""
-    batch, heads, queries, width = q.shape
-    operands = *_heads(q, width), *_heads(k, width), *_heads(v, width)
-    indices = [t if t is None else t.long() for t in positions[:-1]]
-    return [batch, heads, queries, k.shape[2], width, *operands, *indices, positions[-1]]
+def state(call: Call) -> State:
+    """Each channel's winning query."""
+    return {"winners": Saved((call.sizes.B, call.sizes.N, call.sizes.d), torch.int64)}
 
 
-def allocate(q: Tensor, *_: Any) -> list[Tensor]:
-    """The result, and each channel's winning query."""
-    batch, heads, _queries, width = q.shape
-    return [q.new_empty((batch, heads, width)), q.new_empty((batch, heads, width), dtype=torch.int64)]
+def _as_kernels_read(tensors: dict[str, Any]) -> dict[str, Any]:
+    """`Heads` in heads.h reads a strided tensor as three strides, and the run of memory that they span."""
+    for name in _STRIDED:
+        if (tensor := tensors.get(name)) is not None:
+            (batch, heads, tokens, width), (per_sample, per_head, per_token, _) = tensor.shape, tensor.stride()
+            span = (batch - 1) * per_sample + (heads - 1) * per_head + (tokens - 1) * per_token + width
+            tensors[name] = tensor.as_strided((span,), (1,))
+            tensors |= {f"{name}.sample": per_sample, f"{name}.head": per_head, f"{name}.token": per_token}
+    return tensors | {name: tensors[name].long() for name in _POSITIONS if tensors[name] is not None}
 
 
-def forward(outputs: list[Tensor], *arguments: Any) -> None:
-    native.run("pooled_attention_forward", *_arguments(*arguments), *outputs)
+def forward(call: Call, **tensors: Any) -> None:
+    native.run("pooled_attention_forward", call.parameters, _as_kernels_read(tensors))
 
 
-def backward(grads: list[Tensor | None], grad: Tensor, state: list[Tensor], *arguments: Any) -> None:
-    targets = [part for target in grads for part in _heads(target, grad.shape[2])]
-    native.run("pooled_attention_backward", *_arguments(*arguments), grad, *state, *targets)
+def backward(call: Call, **tensors: Any) -> None:
+    native.run("pooled_attention_backward", call.parameters, _as_kernels_read(tensors))

@@ -1,39 +1,30 @@
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ..reference.recurrence import GATES
+from ..core.description import Call, State
 from . import native
 
 _STATE_ROWS = {"lstm": 6, "gru": 5}  # kState in cells.h
 
 
-def _directions(w_hidden: Tensor, cell: str) -> int:
-    return w_hidden.shape[0] // (GATES[cell] * w_hidden.shape[1])
+def _gates_shape(call: Call) -> tuple[int, ...]:
+    sizes = call.sizes
+    return sizes.B, sizes.n, sizes.R, _STATE_ROWS[call.options.cell], sizes.H
 
 
-def _arguments(x: Tensor, w_input: Tensor, w_hidden: Tensor, b_input: Tensor, *rest: Any) -> list[Any]:
-    _, lengths, cell, _ = rest
-    sizes = *x.shape, _directions(w_hidden, cell), w_hidden.shape[1], len(b_input) if b_input.dim() == 2 else 1
-    return [cell == "lstm", *sizes, x, w_input, w_hidden, lengths.long()]
+def state(call: Call) -> State:
+    return {"gates": _gates_shape(call) if call.options.saves else None}
 
 
-def allocate(x: Tensor, w_input: Tensor, w_hidden: Tensor, *rest: Any) -> list[Tensor]:
-    """The result, and each step's gates if it `saves` them."""
-    (batch, tokens, _), width, (cell, saves) = x.shape, w_hidden.shape[1], rest[-2:]
-    directions = _directions(w_hidden, cell)
-    state = [x.new_empty((batch, tokens, directions, _STATE_ROWS[cell], width))] if saves else []
-    return [x.new_empty((batch, tokens, directions * width)), *state]
+def forward(call: Call, *, lengths: Tensor, **tensors: Any) -> None:
+    native.run("recurrence_forward", call.parameters, tensors | {"lengths": lengths.long()})
 
 
-def forward(outputs: list[Tensor], *arguments: Any) -> None:
-    result, state = (*outputs, None)[:2]
-    native.run("recurrence_forward", *_arguments(*arguments), result, state, *arguments[3:5])
-
-
-def backward(grads: list[Tensor | None], grad: Tensor, state: list[Tensor], *arguments: Any) -> None:
-    if not state:  # a graph that was recorded without autograd
-        saving: list[Any] = [*arguments[:-1], True]
-        forward(outputs := allocate(*saving), *saving)
-        state = outputs[1:]
-    native.run("recurrence_backward", *_arguments(*arguments), grad, *state, *grads)
+def backward(call: Call, *, gates: Tensor | None, grad_result: Tensor, lengths: Tensor, **tensors: Any) -> None:
+    if gates is None:  # a graph that was recorded without autograd
+        gates = grad_result.new_empty(_gates_shape(call))
+        forward(call, **tensors, lengths=lengths, gates=gates, result=torch.empty_like(grad_result))
+    tensors |= {"gates": gates, "grad_result": grad_result, "lengths": lengths.long()}
+    native.run("recurrence_backward", call.parameters, tensors)

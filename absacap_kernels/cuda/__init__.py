@@ -1,16 +1,22 @@
-"""Launchers for the CUDA C++ kernels, which serve small problems, where the cost of a launch decides."""
+"""Launchers for the CUDA C++ kernels, which serve small problems, where the cost of a launch decides.
 
-from collections.abc import Sequence
-from typing import Any
+No limit depends on the batch, so a compiled graph takes any.
+"""
 
-from . import limits, native
+import torch
+
+from ..core.checks import FUSED_FLOATS
+from . import native
+
+DTYPES = FUSED_FLOATS
+CHECKED_AT_FIRST_USE = True
 
 
-def problem() -> str | None:
-    return native.problem()
+def why_not_on(device: torch.device) -> str | None:
+    if device.type != "cuda":
+        return f"the tensors are on {device}, not a CUDA GPU"
+    return native.NOT_ON_ROCM if torch.version.hip else None
 
 
-def refusal(op: str, tensors: Sequence[Any], options: Sequence[Any]) -> str | None:
-    if not tensors[0].is_cuda:
-        return f"the tensors are on {tensors[0].device}, not a CUDA GPU"
-    return limits.refusal(op, tensors, options)
+def why_unavailable() -> str | None:
+    return native.why_unavailable()

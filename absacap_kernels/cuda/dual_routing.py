@@ -1,59 +1,42 @@
 """Each direction has one float32 buffer, as an allocation costs about as much as a launch. launches.cu divides it."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from ..rules import PROBES
+from ..core.description import Call, State
 from . import native
 
-
-def _shared_arguments(
-    p: Tensor, w_in: Tensor | None, w_out: Tensor, mask: Tensor | None, options: Sequence[Any]
-) -> tuple[Any, ...]:
-    """Those of `DualCall` in launches.cu, up to the state."""
-    (batch, inputs, width), (outputs, hidden, dim) = p.shape, w_out.shape
-    iterations, c, accumulate, probe, detach, _ = options
-    rule = iterations, c, accumulate, PROBES.index(probe), detach
-    return batch, width, inputs, hidden, outputs, dim, *rule, p, w_in, w_out, mask
+SHARED_KIB = 96  # per block; every GPU from compute capability 8.0 on has this much
 
 
-def _buffer(p: Tensor, w_in: Tensor | None, floats: int) -> Tensor:
+def shared_floats(inputs: int, hidden: int, outputs: int, dim: int) -> int:
+    """At least the size of `Layout` in dual_routing.cuh, in backward."""
+    return inputs * (2 * hidden + 2 * outputs + 1) + outputs * (hidden * (dim + 4) + 5 * dim)
+
+
+def exceeded_limit(call: Call) -> str | None:
+    sizes = call.sizes
+    if shared_floats(sizes.I, sizes.H, sizes.J, sizes.D) > SHARED_KIB * 256:
+        return f"one sample's capsules and w_out need more than {SHARED_KIB} KiB of shared memory"
+    return None
+
+
+def _buffer_shape(call: Call, floats: int) -> tuple[int, int]:
     """Room for q or its gradient, if there is a w_in, and for more `floats` per sample."""
-    batch, inputs, _ = p.shape
-    return p.new_empty((batch, floats if w_in is None else floats + inputs * w_in.shape[2]), dtype=torch.float32)
+    sizes = call.sizes
+    return sizes.B, floats + sizes.I * sizes.H if "w_in" in call.dtypes else floats
 
 
-def allocate(p: Tensor, w_in: Tensor | None, w_out: Tensor, mask: Tensor | None, *options: Any) -> list[Tensor]:
-    (batch, inputs, _), (outputs, _, dim) = p.shape, w_out.shape
-    iterations, return_coupling = options[0], options[-1]
-    result = p.new_empty((batch, outputs, dim))
-    state = _buffer(p, w_in, (2 * iterations - 1) * outputs * dim)  # each pass's sums, and the keys between
-    return [result, p.new_empty((batch, inputs, outputs)), state] if return_coupling else [result, state]
+def state(call: Call) -> State:
+    """Each pass's sums, and the keys between."""
+    return {"state": _buffer_shape(call, (2 * call.options.iterations - 1) * call.sizes.J * call.sizes.D)}
 
 
-def forward(
-    outputs: list[Tensor], p: Tensor, w_in: Tensor | None, w_out: Tensor, mask: Tensor | None, *options: Any
-) -> None:
-    shared, coupling = _shared_arguments(p, w_in, w_out, mask, options), outputs[1] if options[-1] else None
-    native.run("dual_routing_forward", p, *shared, outputs[-1], outputs[0], coupling)
+def forward(call: Call, **tensors: Any) -> None:
+    native.run("dual_routing_forward", call, tensors)
 
 
-def backward(
-    grads: list[Tensor | None],
-    grad: Tensor,
-    state: list[Tensor],
-    p: Tensor,
-    w_in: Tensor | None,
-    w_out: Tensor,
-    mask: Tensor | None,
-    *options: Any,
-) -> None:
-    outputs, hidden, dim = w_out.shape
-    iterations, detach = options[0], options[4]
-    terms = 1 if detach else 2 * iterations - 1  # outer products in w_out's gradient, per sample and output
-    scratch = _buffer(p, w_in, terms * outputs * (hidden + dim))
-    shared = _shared_arguments(p, w_in, w_out, mask, options)
-    native.run("dual_routing_backward", p, *shared, state[0], grad, *grads, scratch)
+def backward(call: Call, **tensors: Any) -> None:
+    sizes, options = call.sizes, call.options
+    terms = 1 if options.detach else 2 * options.iterations - 1  # outer products in w_out's gradient, per output
+    scratch = tensors["state"].new_empty(_buffer_shape(call, terms * sizes.J * (sizes.H + sizes.D)))
+    native.run("dual_routing_backward", call, tensors | {"scratch": scratch})

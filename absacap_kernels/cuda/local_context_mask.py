@@ -1,10 +1,8 @@
 from torch import Tensor
 
-from ..cpu.local_context_mask import allocate
+from ..core.description import Call
 from . import native
 
-__all__ = ["allocate", "forward"]
 
-
-def forward(outputs: list[Tensor], x: Tensor, start: Tensor, length: Tensor, window: int) -> None:
-    native.run("local_context_mask", x, *x.shape, window, x, start.long(), length.long(), outputs[0])
+def forward(call: Call, *, start: Tensor, length: Tensor, **tensors: Tensor) -> None:
+    native.run("local_context_mask", call, tensors | {"start": start.long(), "length": length.long()})

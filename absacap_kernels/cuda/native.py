@@ -5,8 +5,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
 
+from ..core.description import Call
+
+NOT_ON_ROCM = "the CUDA kernels do not run on ROCm"
 _OLDEST_GPU = 8
 _NEWEST_COMPILED_GPU = 9  # for later ones the driver compiles the PTX
 
@@ -21,9 +23,9 @@ def _release(version: int) -> str:
 
 
 @cache
-def problem() -> str | None:
+def why_unavailable() -> str | None:
     if torch.version.hip:
-        return "the CUDA kernels do not run on ROCm"
+        return NOT_ON_ROCM
     if not torch.cuda.is_available():
         return "PyTorch finds no CUDA GPU"
     try:
@@ -50,14 +52,12 @@ def _public_stream_handle(device: int) -> int:
 _stream_handle = getattr(torch._C, "_cuda_getCurrentRawStream", _public_stream_handle)
 
 
-def run(kernel: str, like: Tensor, *arguments: Any) -> None:
-    """Queues a kernel on the current stream of the device of `like`.
-
-    Arguments are numbers, contiguous tensors and None, in the order that launches.cu reads them.
-    """
-    device = like.get_device()
+def run(kernel: str, call: Call, tensors: dict[str, Any]) -> None:
+    """Queues a kernel on the current stream of the call's device. The tensors are contiguous, or None."""
+    device = call.device.index
+    tensors = tensors | {"stream": _stream_handle(device)}
     if device == torch.cuda.current_device():
-        extension().run(kernel, (_stream_handle(device), *arguments))
+        extension().run(kernel, call.parameters, tensors)
     else:
         with torch.cuda.device(device):
-            extension().run(kernel, (_stream_handle(device), *arguments))
+            extension().run(kernel, call.parameters, tensors)

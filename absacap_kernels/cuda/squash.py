@@ -1,14 +1,17 @@
 from torch import Tensor
 
-from ..cpu.squash import _axes, allocate
+from ..core.description import Call
 from . import native
 
-__all__ = ["allocate", "backward", "forward"]
+WIDEST = 16384  # at most one warp sums a vector
 
 
-def forward(outputs: list[Tensor], x: Tensor, c: float, dim: int) -> None:
-    native.run("squash", x, *_axes(x, dim), c, x, None, outputs[0])
+def exceeded_limit(call: Call) -> str | None:
+    return f"the vectors have more than {WIDEST} elements" if call.sizes.width > WIDEST else None
 
 
-def backward(grads: list[Tensor], grad: Tensor, state: list[Tensor], x: Tensor, c: float, dim: int) -> None:
-    native.run("squash", x, *_axes(x, dim), c, x, grad, grads[0])
+def forward(call: Call, **tensors: Tensor) -> None:
+    native.run("squash", call, tensors)
+
+
+backward = forward

@@ -1,29 +1,21 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_finite, check_shape, check_tensor
+from ..core.op import Op
 from ..reference.dropout import dropout as reference
-from .fusing import LayerOp
+from .fusing import backend_for
 
 
-def _check(x: Any, key: Any, p: float) -> None:
-    check_tensor("x", x, FLOATS)
-    check_shape("key", key, (torch.int64,), words=2)
-    if not 0 <= p < 1:
-        raise ValueError(f"p is {p}; expected at least 0 and below 1")
+class Sizes(NamedTuple):
+    shape: torch.Size
+    elements: int
 
 
-_OP = LayerOp(
-    "dropout",
-    tensors="Tensor x, Tensor key",
-    options="float p",
-    floats=1,
-    check=_check,
-    reference=reference,
-    self_adjoint=True,
-)
+class Options(NamedTuple):
+    p: float
 
 
 def dropout(x: Tensor, key: Tensor | None = None, *, p: float, backend: str = "auto") -> Tensor:
@@ -35,5 +27,25 @@ def dropout(x: Tensor, key: Tensor | None = None, *, p: float, backend: str = "a
     """
     if key is None:
         key = torch.randint(2**32, (2,), device=x.device)
-    result: Tensor = _OP(backend, (x, key), (check_finite("p", p),))
+    result: Tensor = _OP(backend_for("dropout", x, backend), (x, key), Options(check_finite("p", p)))
     return result
+
+
+def _measure(options: Options, x: Any, key: Any) -> Sizes:
+    check_tensor("x", x, FLOATS)
+    check_shape("key", key, (torch.int64,), words=2)
+    if not 0 <= options.p < 1:
+        raise ValueError(f"p is {options.p}; expected at least 0 and below 1")
+    return Sizes(x.shape, x.numel())
+
+
+_OP = Op(
+    name="dropout",
+    inputs=("x",),
+    constants=("key",),
+    options=Options,
+    measure=_measure,
+    result_shapes=lambda sizes, options: {"result": sizes.shape},
+    reference=reference,
+    self_adjoint=True,
+)

@@ -1,32 +1,20 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from ..core.checks import BOOLS, FLOATS, check_shape
+from ..core.description import NoOptions
+from ..core.op import Op
 from ..reference.linear import linear as reference
-from .fusing import LayerOp
+from .fusing import backend_for
 
 
-def _check(x: Any, weight: Any, bias: Any, mask: Any) -> None:
-    batch, tokens, width = check_shape("x", x, FLOATS, B=None, n=None, d=None)
-    taps = {"taps": None} if isinstance(weight, Tensor) and weight.dim() == 3 else {}
-    outputs = check_shape("weight", weight, FLOATS, outputs=None, d=width, **taps)[0]
-    if not weight.numel():
-        raise ValueError(f"weight has shape {list(weight.shape)}; expected no empty axis")
-    if bias is not None:
-        check_shape("bias", bias, FLOATS, outputs=outputs)
-    if mask is not None:
-        check_shape("mask", mask, BOOLS, B=batch, n=tokens)
-
-
-_OP = LayerOp(
-    "linear",
-    tensors="Tensor x, Tensor weight, Tensor? bias, Tensor? mask",
-    options="",
-    floats=3,
-    check=_check,
-    reference=reference,
-)
+class Sizes(NamedTuple):
+    B: int
+    n: int
+    d: int
+    outputs: int
+    taps: int
 
 
 def linear(
@@ -43,5 +31,28 @@ def linear(
         weight: [outputs,d], or a convolution's [outputs,d,taps]. Then a position reads that many tokens from its own
             onward, and the last taps − 1 positions give 0.
     """
-    result: Tensor = _OP(backend, (x, weight, bias, mask), ())
+    result: Tensor = _OP(backend_for("linear", x, backend), (x, weight, bias, mask), NoOptions())
     return result
+
+
+def _measure(options: NoOptions, x: Any, weight: Any, bias: Any, mask: Any) -> Sizes:
+    batch, tokens, width = check_shape("x", x, FLOATS, B=None, n=None, d=None)
+    taps = {"taps": None} if isinstance(weight, Tensor) and weight.dim() == 3 else {}
+    outputs = check_shape("weight", weight, FLOATS, outputs=None, d=width, **taps)[0]
+    if not weight.numel():
+        raise ValueError(f"weight has shape {list(weight.shape)}; expected no empty axis")
+    if bias is not None:
+        check_shape("bias", bias, FLOATS, outputs=outputs)
+    if mask is not None:
+        check_shape("mask", mask, BOOLS, B=batch, n=tokens)
+    return Sizes(B=batch, n=tokens, d=width, outputs=outputs, taps=weight.shape[2] if taps else 1)
+
+
+_OP = Op(
+    name="linear",
+    inputs=("x", "weight", "bias?"),
+    constants=("mask?",),
+    measure=_measure,
+    result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.n, sizes.outputs)},
+    reference=reference,
+)

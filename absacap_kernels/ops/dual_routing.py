@@ -3,20 +3,10 @@ from typing import Any
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
+from ..core.description import Noise
 from ..reference.dual_routing import dual_routing as reference
 from ..rules import RoutingRule
-from .routing import RoutingOp
-
-
-def _measure(p: Any, w_in: Any, w_out: Any) -> tuple[int, int, int]:
-    batch, inputs, width = check_shape("p", p, FLOATS, B=None, I=None, K=None)
-    if w_in is not None:
-        _, _, width = check_shape("w_in", w_in, FLOATS, I=inputs, K=width, H=None)
-    outputs, _, _ = check_shape("w_out", w_out, FLOATS, J=None, H=width, D=None)
-    return batch, inputs, outputs
-
-
-_OP = RoutingOp("dual_routing", tensors="Tensor p, Tensor? w_in, Tensor w_out", measure=_measure, reference=reference)
+from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
 
 
 def dual_routing(
@@ -36,4 +26,37 @@ def dual_routing(
     With `w_in=None` the predictions are p_i Ŵ_j, for any number of input capsules.
     The other arguments are those of `dynamic_routing`.
     """
-    return _OP((p, w_in, w_out, mask), iterations, rule, prior, return_coupling, backend)
+    return route(
+        _OP,
+        (p, w_in, w_out, mask),
+        iterations=iterations,
+        rule=rule,
+        prior=prior,
+        return_coupling=return_coupling,
+        backend=backend,
+    )
+
+
+def _measure(options: Options, p: Any, w_in: Any, w_out: Any, mask: Any) -> Sizes:
+    batch, inputs, in_dim = check_shape("p", p, FLOATS, B=None, I=None, K=None)
+    hidden = in_dim if w_in is None else check_shape("w_in", w_in, FLOATS, I=inputs, K=in_dim, H=None)[2]
+    outputs, _, dim = check_shape("w_out", w_out, FLOATS, J=None, H=hidden, D=None)
+    check_mask(mask, batch, inputs)
+    return Sizes(B=batch, I=inputs, J=outputs, D=dim, K=in_dim, H=hidden)
+
+
+def _samples(noise: Noise) -> list[dict[str, Any]]:
+    p = noise(3, 37, 8)
+    dual = {"p": p, "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 9)}
+    shared = {"p": p, "w_in": None, "w_out": noise(3, 8, 17), "rule": "sabour"}
+    return [dual | {"mask": sample_mask(37)}, {**dual, "rule": DETACHED}, shared]
+
+
+_OP = routing_op(
+    reference,
+    name="dual_routing",
+    inputs=("p", "w_in?", "w_out"),
+    measure=_measure,
+    function=dual_routing,
+    samples=_samples,
+)

@@ -3,17 +3,10 @@ from typing import Any
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
+from ..core.description import Noise
 from ..reference.dynamic_routing import dynamic_routing as reference
 from ..rules import RoutingRule
-from .routing import RoutingOp
-
-
-def _measure(u_hat: Any) -> tuple[int, int, int]:
-    batch, inputs, outputs, _ = check_shape("u_hat", u_hat, FLOATS, B=None, I=None, J=None, D=None)
-    return batch, inputs, outputs
-
-
-_OP = RoutingOp("dynamic_routing", tensors="Tensor u_hat", measure=_measure, reference=reference)
+from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
 
 
 def dynamic_routing(
@@ -37,4 +30,28 @@ def dynamic_routing(
         return_coupling: Return a pair: the result, and the last couplings [B,I,J] without gradient.
         backend: "auto", "reference", or the name of a fused back end.
     """
-    return _OP((u_hat, mask), iterations, rule, prior, return_coupling, backend)
+    return route(
+        _OP,
+        (u_hat, mask),
+        iterations=iterations,
+        rule=rule,
+        prior=prior,
+        return_coupling=return_coupling,
+        backend=backend,
+    )
+
+
+def _measure(options: Options, u_hat: Any, mask: Any) -> Sizes:
+    batch, inputs, outputs, dim = check_shape("u_hat", u_hat, FLOATS, B=None, I=None, J=None, D=None)
+    check_mask(mask, batch, inputs)
+    return Sizes(B=batch, I=inputs, J=outputs, D=dim)
+
+
+def _samples(noise: Noise) -> list[dict[str, Any]]:
+    u_hat = noise(3, 37, 3, 17)
+    return [{"u_hat": u_hat, "rule": "sabour", "mask": sample_mask(37)}, {"u_hat": u_hat, "rule": DETACHED}]
+
+
+_OP = routing_op(
+    reference, name="dynamic_routing", inputs=("u_hat",), measure=_measure, function=dynamic_routing, samples=_samples
+)

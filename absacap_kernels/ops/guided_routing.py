@@ -1,36 +1,20 @@
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..core.checks import BOOLS, FLOATS, check_finite, check_shape, check_tensor
+from ..core.description import Noise, NoOptions
 from ..core.op import Op
 from ..reference.guided_routing import guided_routing as reference
+from .routing import sample_mask
 
 
-def _check(x: Any, aspect: Any, guide: Any, w_aspect: Any, w_guide: Any, scale: Any, keep: Any, mask: Any) -> None:
-    batch, tokens, dim = check_shape("x", x, FLOATS, B=None, n=None, D=None)
-    check_shape("aspect", aspect, FLOATS, B=batch, D=dim)
-    classes, _ = check_shape("guide", guide, FLOATS, J=None, D=dim)
-    check_shape("w_aspect", w_aspect, FLOATS, rows=dim, columns=dim)
-    check_shape("w_guide", w_guide, FLOATS, rows=dim, columns=dim)
-    check_shape("scale", scale, FLOATS)
-    if keep is not None:
-        check_shape("keep", keep, FLOATS, B=batch, J=classes, D=dim)
-    if mask is not None:
-        check_shape("mask", mask, BOOLS, B=batch, n=tokens)
-
-
-_OP = Op(
-    "guided_routing",
-    tensors=(
-        "Tensor x, Tensor aspect, Tensor guide, Tensor w_aspect, Tensor w_guide, Tensor scale, "
-        "Tensor? keep, Tensor? mask"
-    ),
-    options="",
-    floats=7,
-    check=_check,
-    reference=reference,
-)
+class Sizes(NamedTuple):
+    B: int
+    n: int
+    J: int
+    D: int
 
 
 def guided_routing(
@@ -60,5 +44,39 @@ def guided_routing(
     if not isinstance(scale, Tensor):
         check_tensor("x", x, FLOATS)
         scale = x.new_ones(()) * check_finite("scale", scale)
-    result: Tensor = _OP(backend, (x, aspect, guide, w_aspect, w_guide, scale, keep, mask), ())
+    result: Tensor = _OP(backend, (x, aspect, guide, w_aspect, w_guide, scale, keep, mask), NoOptions())
     return result
+
+
+def _measure(
+    options: NoOptions, x: Any, aspect: Any, guide: Any, w_aspect: Any, w_guide: Any, scale: Any, keep: Any, mask: Any
+) -> Sizes:
+    batch, tokens, dim = check_shape("x", x, FLOATS, B=None, n=None, D=None)
+    check_shape("aspect", aspect, FLOATS, B=batch, D=dim)
+    classes, _ = check_shape("guide", guide, FLOATS, J=None, D=dim)
+    check_shape("w_aspect", w_aspect, FLOATS, rows=dim, columns=dim)
+    check_shape("w_guide", w_guide, FLOATS, rows=dim, columns=dim)
+    check_shape("scale", scale, FLOATS)
+    if keep is not None:
+        check_shape("keep", keep, FLOATS, B=batch, J=classes, D=dim)
+    if mask is not None:
+        check_shape("mask", mask, BOOLS, B=batch, n=tokens)
+    return Sizes(B=batch, n=tokens, J=classes, D=dim)
+
+
+def _samples(noise: Noise) -> list[dict[str, Any]]:
+    keys = {"aspect": noise(3, 17), "guide": noise(4, 17), "w_aspect": 9 * noise(17, 17), "w_guide": 9 * noise(17, 17)}
+    scales = {"scale": torch.tensor(9.0), "keep": 1 + noise(3, 4, 17)}
+    return [{"x": noise(3, 37, 17), "mask": sample_mask(37), **keys, **scales}]
+
+
+_OP = Op(
+    name="guided_routing",
+    inputs=("x", "aspect", "guide", "w_aspect", "w_guide", "scale", "keep?"),
+    constants=("mask?",),
+    measure=_measure,
+    result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.J, sizes.D)},
+    reference=reference,
+    function=guided_routing,
+    samples=_samples,
+)

@@ -1,27 +1,23 @@
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ..core.checks import FLOATS, check_shape
+from ..core.checks import FLOATS, INTEGERS, check_shape
+from ..core.description import Noise, SymInt
 from ..core.op import Op
 from ..core.spans import check_spans, check_window
 from ..reference.local_context_mask import local_context_mask as reference
 
 
-def _check(x: Any, start: Any, length: Any, window: int) -> None:
-    batch, tokens, _ = check_shape("x", x, FLOATS, B=None, n=None, d=None)
-    check_spans(start, length, batch, tokens, "x")
+class Sizes(NamedTuple):
+    B: int
+    n: int
+    d: int
 
 
-_OP = Op(
-    "local_context_mask",
-    tensors="Tensor x, Tensor start, Tensor length",
-    options="SymInt window",
-    floats=1,
-    check=_check,
-    reference=reference,
-    self_adjoint=True,
-)
+class Options(NamedTuple):
+    window: SymInt
 
 
 def local_context_mask(x: Tensor, start: Tensor, length: Tensor, window: int, *, backend: str = "auto") -> Tensor:
@@ -29,5 +25,31 @@ def local_context_mask(x: Tensor, start: Tensor, length: Tensor, window: int, *,
 
     The aspect of sample b is its `length[b]` rows from `start[b]`. Its centre may fall between two rows.
     """
-    result: Tensor = _OP(backend, (x, start, length), (check_window(window),))
+    result: Tensor = _OP(backend, (x, start, length), Options(check_window(window)))
     return result
+
+
+def _measure(options: Options, x: Any, start: Any, length: Any) -> Sizes:
+    batch, tokens, width = check_shape("x", x, FLOATS, B=None, n=None, d=None)
+    check_shape("start", start, INTEGERS, B=batch)
+    check_shape("length", length, INTEGERS, B=batch)
+    return Sizes(B=batch, n=tokens, d=width)
+
+
+def _samples(noise: Noise) -> list[dict[str, Any]]:
+    return [{"x": noise(3, 37, 8), "start": torch.tensor([35, 19, 0]), "length": torch.tensor([1, 2, 3]), "window": 2}]
+
+
+_OP = Op(
+    name="local_context_mask",
+    inputs=("x",),
+    constants=("start", "length"),
+    options=Options,
+    measure=_measure,
+    check_values=lambda sizes, x, start, length: check_spans(start, length, sizes.n, "x"),
+    result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.n, sizes.d)},
+    reference=reference,
+    function=local_context_mask,
+    samples=_samples,
+    self_adjoint=True,
+)

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,33 +11,17 @@ from ..reference.margin_loss import margin_loss as reference
 _MULTI_HOT = FLOATS + INTEGERS + BOOLS
 
 
-def _check(v: Any, target: Any, *_: Any) -> None:
-    batch, classes, _dim = check_shape("v", v, FLOATS, B=None, J=None, D=None)
-    check_tensor("target", target, _MULTI_HOT)
-    if target.dim() == 2:
-        check_shape("target", target, _MULTI_HOT, B=batch, J=classes)
-        highest, meaning = 1, "as it is multi-hot"
-    elif target.dim() == 1:
-        check_shape("target", target, INTEGERS, B=batch)
-        highest, meaning = classes - 1, "one of the classes of v"
-    else:
-        raise ValueError(f"target has shape {list(target.shape)}; expected [B={batch}] or [B={batch}, J={classes}]")
-    if target.requires_grad:
-        raise ValueError("target requires a gradient; expected a constant (pass target.detach())")
-    if is_concrete((target,)) and target.is_cpu and target.numel():
-        for extreme in torch.aminmax(target):
-            if not 0 <= extreme.item() <= highest:
-                raise ValueError(f"target holds {extreme.item()}; expected 0 to {highest}, {meaning}")
+class Sizes(NamedTuple):
+    B: int
+    J: int
+    D: int
 
 
-_OP = Op(
-    "margin_loss",
-    tensors="Tensor v, Tensor target",
-    options="float m_pos, float m_neg, float down_weight, str reduction",
-    floats=1,
-    check=_check,
-    reference=reference,
-)
+class Options(NamedTuple):
+    m_pos: float
+    m_neg: float
+    down_weight: float
+    reduction: str
 
 
 def margin_loss(
@@ -58,5 +42,41 @@ def margin_loss(
     """
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     margins = check_finite("m_pos", m_pos), check_finite("m_neg", m_neg), check_finite("down_weight", down_weight)
-    result: Tensor = _OP(backend, (v, target), (*margins, reduction))
+    result: Tensor = _OP(backend, (v, target), Options(*margins, reduction))
     return result
+
+
+def _measure(options: Options, v: Any, target: Any) -> Sizes:
+    batch, classes, dim = check_shape("v", v, FLOATS, B=None, J=None, D=None)
+    check_tensor("target", target, _MULTI_HOT)
+    if target.dim() == 2:
+        check_shape("target", target, _MULTI_HOT, B=batch, J=classes)
+    elif target.dim() == 1:
+        check_shape("target", target, INTEGERS, B=batch)
+    else:
+        raise ValueError(f"target has shape {list(target.shape)}; expected [B={batch}] or [B={batch}, J={classes}]")
+    return Sizes(B=batch, J=classes, D=dim)
+
+
+def _check_values(sizes: Sizes, v: Tensor, target: Tensor) -> None:
+    if target.requires_grad:
+        raise ValueError("target requires a gradient; expected a constant (pass target.detach())")
+    if is_concrete((target,)) and target.is_cpu and target.numel():
+        highest, meaning = (1, "as it is multi-hot") if target.dim() == 2 else (sizes.J - 1, "one of the classes of v")
+        for extreme in torch.aminmax(target):
+            if not 0 <= extreme.item() <= highest:
+                raise ValueError(f"target holds {extreme.item()}; expected 0 to {highest}, {meaning}")
+
+
+_OP = Op(
+    name="margin_loss",
+    inputs=("v",),
+    constants=("target",),
+    options=Options,
+    measure=_measure,
+    check_values=_check_values,
+    result_shapes=lambda sizes, options: {"result": (sizes.B,) if options.reduction == "none" else ()},
+    reference=reference,
+    function=margin_loss,
+    samples=lambda noise: [{"v": noise(3, 4, 5), "target": torch.tensor([2, 0, 3])}],
+)

@@ -1,32 +1,25 @@
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..core.checks import FLOATS, INTEGERS, check_shape, check_tensor
+from ..core.description import Noise, SymInt
 from ..core.op import Op
 from ..core.spans import check_lengths, check_spans, check_window
 from ..reference.pooled_attention import pooled_attention as reference
 
 
-def _check(q: Any, k: Any, v: Any, q_lengths: Any, k_lengths: Any, start: Any, length: Any, window: int) -> None:
-    batch, heads, queries, width = check_shape("q", q, FLOATS, B=None, N=None, m=None, d=None)
-    _, _, keys, _ = check_shape("k", k, FLOATS, B=batch, N=heads, n=None, d=width)
-    check_shape("v", v, FLOATS, B=batch, N=heads, n=keys, d=width)
-    check_lengths("q_lengths", q_lengths, batch, queries, "q")
-    check_lengths("k_lengths", k_lengths, batch, keys, "k")
-    if start is not None or length is not None:
-        check_spans(start, length, batch, keys, "k")
+class Sizes(NamedTuple):
+    B: int
+    N: int
+    m: int
+    n: int
+    d: int
 
 
-_OP = Op(
-    "pooled_attention",
-    tensors="Tensor q, Tensor k, Tensor v, Tensor q_lengths, Tensor k_lengths, Tensor? start, Tensor? length",
-    options="SymInt window",
-    floats=3,
-    check=_check,
-    reference=reference,
-    strided=True,
-)
+class Options(NamedTuple):
+    window: SymInt
 
 
 def pooled_attention(
@@ -54,5 +47,49 @@ def pooled_attention(
             raise TypeError(f"context {found}; expected (start, length, window)")
         start, length, window = context[0], context[1], check_window(context[2])
         check_tensor("start", start, INTEGERS)
-    result: Tensor = _OP(backend, (q, k, v, q_lengths, k_lengths, start, length), (window,))
+    result: Tensor = _OP(backend, (q, k, v, q_lengths, k_lengths, start, length), Options(window))
     return result
+
+
+def _measure(
+    options: Options, q: Any, k: Any, v: Any, q_lengths: Any, k_lengths: Any, start: Any, length: Any
+) -> Sizes:
+    batch, heads, queries, width = check_shape("q", q, FLOATS, B=None, N=None, m=None, d=None)
+    _, _, keys, _ = check_shape("k", k, FLOATS, B=batch, N=heads, n=None, d=width)
+    check_shape("v", v, FLOATS, B=batch, N=heads, n=keys, d=width)
+    check_shape("q_lengths", q_lengths, INTEGERS, B=batch)
+    check_shape("k_lengths", k_lengths, INTEGERS, B=batch)
+    if start is not None or length is not None:
+        check_shape("start", start, INTEGERS, B=batch)
+        check_shape("length", length, INTEGERS, B=batch)
+    return Sizes(B=batch, N=heads, m=queries, n=keys, d=width)
+
+
+def _check_values(sizes: Sizes, q_lengths: Tensor, k_lengths: Tensor, start: Any, length: Any, **_: Tensor) -> None:
+    check_lengths("q_lengths", q_lengths, sizes.m, "q")
+    check_lengths("k_lengths", k_lengths, sizes.n, "k")
+    if start is not None:
+        check_spans(start, length, sizes.n, "k")
+
+
+def _samples(noise: Noise) -> list[dict[str, Any]]:
+    # Each query has its own key, and each channel one large value, so that rounding cannot change a winner.
+    k, v = 15 * torch.eye(19, 17) + noise(3, 2, 19, 17), 3 * torch.eye(19, 17) + noise(3, 2, 19, 17)
+    lengths, start, length = torch.tensor([[19, 11, 2], [16, 7, 0], [3, 2, 1]])
+    attention = {"q": k / 10, "k": k, "v": v, "q_lengths": lengths, "k_lengths": lengths}
+    return [attention, {**attention, "context": (start, length, 2)}]
+
+
+_OP = Op(
+    name="pooled_attention",
+    inputs=("q", "k", "v"),
+    constants=("q_lengths", "k_lengths", "start?", "length?"),
+    options=Options,
+    measure=_measure,
+    check_values=_check_values,
+    result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.N, sizes.d)},
+    reference=reference,
+    function=pooled_attention,
+    samples=_samples,
+    strided=True,
+)

@@ -3,24 +3,10 @@ from typing import Any
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
+from ..core.description import NoOptions
 from ..core.op import Op
 from ..reference.prediction_vectors import prediction_vectors as reference
-
-
-def _check(p: Any, w_in: Any, w_out: Any) -> None:
-    _, inputs, in_dim = check_shape("p", p, FLOATS, B=None, I=None, K=None)
-    _, _, hidden = check_shape("w_in", w_in, FLOATS, I=inputs, K=in_dim, H=None)
-    check_shape("w_out", w_out, FLOATS, J=None, H=hidden, D=None)
-
-
-_OP = Op(
-    "prediction_vectors",
-    tensors="Tensor p, Tensor w_in, Tensor w_out",
-    options="",
-    floats=3,
-    check=_check,
-    reference=reference,
-)
+from .routing import Sizes
 
 
 def prediction_vectors(p: Tensor, w_in: Tensor, w_out: Tensor, *, backend: str = "auto") -> Tensor:
@@ -28,5 +14,23 @@ def prediction_vectors(p: Tensor, w_in: Tensor, w_out: Tensor, *, backend: str =
 
     To route them, call `dual_routing` instead, which never builds them.
     """
-    result: Tensor = _OP(backend, (p, w_in, w_out), ())
+    result: Tensor = _OP(backend, (p, w_in, w_out), NoOptions())
     return result
+
+
+def _measure(options: NoOptions, p: Any, w_in: Any, w_out: Any) -> Sizes:
+    batch, inputs, in_dim = check_shape("p", p, FLOATS, B=None, I=None, K=None)
+    _, _, hidden = check_shape("w_in", w_in, FLOATS, I=inputs, K=in_dim, H=None)
+    outputs, _, dim = check_shape("w_out", w_out, FLOATS, J=None, H=hidden, D=None)
+    return Sizes(B=batch, I=inputs, J=outputs, D=dim, K=in_dim, H=hidden)
+
+
+_OP = Op(
+    name="prediction_vectors",
+    inputs=("p", "w_in", "w_out"),
+    measure=_measure,
+    result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.I, sizes.J, sizes.D)},
+    reference=reference,
+    function=prediction_vectors,
+    samples=lambda noise: [{"p": noise(3, 37, 8), "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 17)}],
+)

@@ -1,20 +1,31 @@
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ..core.checks import FLOATS, check_integer, check_positive, check_tensor
+from ..core.checks import (
+    FLOATS,
+    check_integer,
+    check_positive,
+    check_tensor,
+)
 from ..core.op import Op
 from ..reference.squash import squash as reference
 
 
-def _check(x: Any, c: float, dim: int) -> None:
-    check_tensor("x", x, FLOATS)
-    rank = max(x.dim(), 1)
-    if not -rank <= dim < rank:
-        raise ValueError(f"dim is {dim}; expected {-rank} to {rank - 1}, as x has shape {list(x.shape)}")
+class Sizes(NamedTuple):
+    """x has this `shape`, and is [outer, width, inner] with the vectors along the middle axis."""
+
+    shape: torch.Size
+    outer: int
+    width: int
+    inner: int
 
 
-_OP = Op("squash", tensors="Tensor x", options="float c, int dim", floats=1, check=_check, reference=reference)
+class Options(NamedTuple):
+    c: float
+    dim: int
 
 
 def squash(x: Tensor, c: float = 0.5, dim: int = -1, *, backend: str = "auto") -> Tensor:
@@ -22,5 +33,26 @@ def squash(x: Tensor, c: float = 0.5, dim: int = -1, *, backend: str = "auto") -
 
     A zero vector gives 0, with gradient 0.
     """
-    result: Tensor = _OP(backend, (x,), (check_positive("c", c), check_integer("dim", dim, least=-64)))
+    result: Tensor = _OP(backend, (x,), Options(check_positive("c", c), check_integer("dim", dim, least=-64)))
     return result
+
+
+def _measure(options: Options, x: Any) -> Sizes:
+    check_tensor("x", x, FLOATS)
+    rank, dim = max(x.dim(), 1), options.dim
+    if not -rank <= dim < rank:
+        raise ValueError(f"dim is {dim}; expected {-rank} to {rank - 1}, as x has shape {list(x.shape)}")
+    axes, dim = tuple(x.shape) or (1,), dim % rank
+    return Sizes(x.shape, outer=math.prod(axes[:dim]), width=axes[dim], inner=math.prod(axes[dim + 1 :]))
+
+
+_OP = Op(
+    name="squash",
+    inputs=("x",),
+    options=Options,
+    measure=_measure,
+    result_shapes=lambda sizes, options: {"result": sizes.shape},
+    reference=reference,
+    function=squash,
+    samples=lambda noise: [{"x": noise(3, 37, 8)}, {"x": noise(3, 300)}, {"x": noise(3, 37, 8), "dim": 1}],
+)

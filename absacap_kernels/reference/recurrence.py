@@ -17,7 +17,14 @@ def _gru(inputs: Tensor, hidden: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, 
 
 
 def recurrence(
-    x: Tensor, w_input: Tensor, w_hidden: Tensor, b_input: Tensor, b_hidden: Tensor, lengths: Tensor, cell: str, _: bool
+    x: Tensor,
+    w_input: Tensor,
+    w_hidden: Tensor,
+    b_input: Tensor,
+    b_hidden: Tensor,
+    lengths: Tensor,
+    cell: str,
+    saves: bool,
 ) -> Tensor:
     batch, tokens, rows = x.shape[0], x.shape[1], GATES[cell] * w_hidden.shape[1]
     real = (torch.arange(tokens, device=x.device) < lengths[:, None])[..., None]  # [B,n,1]

@@ -91,3 +91,10 @@ def _area_refusal(name: str, rows: int, dim: int, largest: int) -> str | None:
     while padded < dim:
         padded *= 2
     return None if rows <= largest // padded else f"{name}·D is over {largest}, with each rounded up to a power of two"
+
+
+def why_not_on(device: torch.device) -> str | None:
+    return "the Triton launchers do not take named tensors yet"
+
+
+why_unavailable = problem

@@ -1,6 +1,7 @@
 // What a caller hands to a kernel. Free of Python, torch and any instruction set.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <stdexcept>
@@ -11,12 +12,13 @@ namespace absacap {
 
 using Index = std::int64_t;
 
-enum class Type { none, integer, real, float32, bfloat16, float16, int64, boolean };
+enum class Type { none, integer, real, float32, bfloat16, float16, int64, boolean, text };
 
-// A number, or a contiguous tensor.
+// A number, a string or a contiguous tensor.
 struct Argument {
+  std::string_view name;
   Type type = Type::none;
-  Index integer = 0;  // the value, or the tensor's number of elements
+  Index integer = 0;  // the value, or the number of elements or characters
   double real = 0;
   void* data = nullptr;
 };
@@ -34,72 +36,99 @@ struct Array {
 using Shape = std::initializer_list<Index>;
 enum Presence { required, optional };
 
-// Reads arguments in order. Every tensor is checked against the shape that the kernel will assume,
+// Reads arguments by name. Every tensor is checked against the shape that the kernel will assume,
 // so a launcher's mistake raises rather than touching foreign memory.
 class Arguments {
  public:
+  using Name = std::string_view;
+
   Arguments(const Argument* first, Index count, int threads) : threads(threads), first_(first), count_(count) {}
 
   const int threads;
 
-  Index integer() { return next_of(Type::integer).integer; }
-  double real() { return next_of(Type::real).real; }
-  bool flag() { return integer() != 0; }
-  Index size() {
-    const Index value = integer();
-    expect(value > 0, "is not a positive size");
+  Index integer(Name name) const { return of_type(name, Type::integer).integer; }
+  double real(Name name) const { return of_type(name, Type::real).real; }
+  bool flag(Name name) const { return integer(name) != 0; }
+  Index size(Name name) const {
+    const Index value = integer(name);
+    expect(value > 0, name, "is not a positive size");
     return value;
   }
-
-  Array array(Shape shape, Presence presence = required) {
-    const Argument& tensor = next_tensor(shape, presence);
-    expect(
-        !tensor.data || tensor.type == Type::float32 || tensor.type == Type::bfloat16 || tensor.type == Type::float16,
-        "is not of a fused float type");
-    return {tensor.data, tensor.type};
+  std::string_view text(Name name) const {
+    const Argument& argument = of_type(name, Type::text);
+    return {static_cast<const char*>(argument.data), static_cast<std::size_t>(argument.integer)};
   }
-  float* floats(Shape shape, Presence presence = required) { return typed<float>(Type::float32, shape, presence); }
-  Index* indices(Shape shape, Presence presence = required) { return typed<Index>(Type::int64, shape, presence); }
-  const std::uint8_t* mask(Shape shape) { return typed<std::uint8_t>(Type::boolean, shape, optional); }
+  // `choices` are the enumerators' names, in order.
+  template <class Enum>
+  Enum choice(Name name, std::initializer_list<std::string_view> choices) const {
+    const auto found = std::find(choices.begin(), choices.end(), text(name));
+    expect(found != choices.end(), name, "is not one of its choices");
+    return static_cast<Enum>(found - choices.begin());
+  }
 
-  // The next tensor's number of elements, or 0 if it is absent.
-  Index peek_elements() const { return read_ < count_ ? first_[read_].integer : 0; }
+  Array array(Name name, Shape shape, Presence presence = required) const {
+    const Argument& found = tensor(name, shape, presence);
+    expect(!found.data || found.type == Type::float32 || found.type == Type::bfloat16 || found.type == Type::float16,
+           name, "is not of a fused float type");
+    return {found.data, found.type};
+  }
+  float* floats(Name name, Shape shape, Presence presence = required) const {
+    return typed<float>(name, Type::float32, shape, presence);
+  }
+  Index* indices(Name name, Shape shape, Presence presence = required) const {
+    return typed<Index>(name, Type::int64, shape, presence);
+  }
+  const std::uint8_t* mask(Name name, Shape shape) const {
+    return typed<std::uint8_t>(name, Type::boolean, shape, optional);
+  }
 
-  void expect(bool holds, const char* otherwise) const {
-    if (!holds) throw std::invalid_argument("kernel argument " + std::to_string(read_) + " " + otherwise);
+  // A name that was not passed counts as None.
+  bool has(Name name) const { return find(name).type != Type::none; }
+  Index elements(Name tensor) const { return find(tensor).integer; }
+  // For a member that holds the result in forward, and its gradient in backward.
+  Name result_or_gradient() const { return has("grad_result") ? "grad_result" : "result"; }
+
+  const Argument* begin() const { return first_; }
+  const Argument* end() const { return first_ + count_; }
+
+  void expect(bool holds, Name name, const char* otherwise) const {
+    if (!holds) throw std::invalid_argument("kernel argument " + std::string(name) + " " + otherwise);
   }
 
  private:
-  const Argument& next() {
-    expect(read_ < count_, "is the last, but more are needed");
-    return first_[read_++];
+  // Not inlined, as each kernel would hold dozens of copies.
+  [[gnu::noinline]] const Argument& find(Name name) const {
+    static constexpr Argument absent;
+    for (const Argument& argument : *this) {
+      if (argument.name.size() == name.size() && argument.name[0] == name[0] && argument.name == name) return argument;
+    }
+    return absent;
   }
-  const Argument& next_of(Type type) {
-    const Argument& argument = next();
-    expect(argument.type == type, "is of the wrong kind");
+  [[gnu::noinline]] const Argument& of_type(Name name, Type type) const {
+    const Argument& argument = find(name);
+    expect(argument.type == type, name, "is missing or of the wrong kind");
     return argument;
   }
-  const Argument& next_tensor(Shape shape, Presence presence) {
-    const Argument& tensor = next();
-    if (tensor.type == Type::none && presence == optional) return tensor;
+  [[gnu::noinline]] const Argument& tensor(Name name, Shape shape, Presence presence) const {
+    const Argument& found = find(name);
+    if (found.type == Type::none && presence == optional) return found;
     Index elements = 1;
-    for (Index size : shape) expect(!__builtin_mul_overflow(elements, size, &elements), "is too large");
-    expect(tensor.data && tensor.integer == elements, "is not a tensor of the expected size");
-    return tensor;
+    for (Index size : shape) expect(!__builtin_mul_overflow(elements, size, &elements), name, "is too large");
+    expect(found.data && found.integer == elements, name, "is not a tensor of the expected size");
+    return found;
   }
   template <class T>
-  T* typed(Type type, Shape shape, Presence presence) {
-    const Argument& tensor = next_tensor(shape, presence);
-    expect(!tensor.data || tensor.type == type, "has the wrong dtype");
-    return static_cast<T*>(tensor.data);
+  T* typed(Name name, Type type, Shape shape, Presence presence) const {
+    const Argument& found = tensor(name, shape, presence);
+    expect(!found.data || found.type == type, name, "has the wrong dtype");
+    return static_cast<T*>(found.data);
   }
 
   const Argument* first_;
   Index count_;
-  Index read_ = 0;
 };
 
-using Kernel = void (*)(Arguments&);
+using Kernel = void (*)(const Arguments&);
 using KernelFinder = Kernel (*)(std::string_view name);  // null for an unknown name
 
 }  // namespace absacap

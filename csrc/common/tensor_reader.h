@@ -25,25 +25,38 @@ class TensorReader {
     }
   }
 
-  std::vector<Argument> read_all(const py::tuple& values) const {
+  // Names and strings point into the dictionaries, which must outlive the list.
+  std::vector<Argument> read_all(const py::dict& parameters, const py::dict& tensors) const {
     std::vector<Argument> list;
-    list.reserve(values.size());
-    for (py::handle value : values) list.push_back(read(value));
+    list.reserve(parameters.size() + tensors.size());
+    for (const py::dict* values : {&parameters, &tensors}) {
+      for (auto [name, value] : *values) list.push_back(read(characters(name), value));
+    }
     return list;
   }
 
  private:
-  Argument read(py::handle value) const {
-    if (value.is_none()) return {};
-    if (PyLong_Check(value.ptr())) return {Type::integer, value.cast<Index>()};
-    if (PyFloat_Check(value.ptr())) return {Type::real, 0, value.cast<double>()};
+  Argument read(std::string_view name, py::handle value) const {
+    if (value.is_none()) return {name};
+    if (PyLong_Check(value.ptr())) return {name, Type::integer, value.cast<Index>()};
+    if (PyFloat_Check(value.ptr())) return {name, Type::real, 0, value.cast<double>()};
+    if (PyUnicode_Check(value.ptr())) {
+      const std::string_view text = characters(value);
+      return {name, Type::text, static_cast<Index>(text.size()), 0, const_cast<char*>(text.data())};
+    }
     const py::object dtype = value.attr(dtype_);
     for (const auto& [known, type] : dtypes_) {
-      if (dtype.is(known)) return {type, call(value, numel_), 0, reinterpret_cast<void*>(call(value, data_ptr_))};
+      if (dtype.is(known)) return {name, type, call(value, numel_), 0, reinterpret_cast<void*>(call(value, data_ptr_))};
     }
     throw py::type_error("no kernel takes dtype " + std::string(py::str(dtype)));
   }
 
+  static std::string_view characters(py::handle string) {
+    Py_ssize_t size = 0;
+    const char* first = PyUnicode_AsUTF8AndSize(string.ptr(), &size);
+    if (!first) throw py::error_already_set();
+    return {first, static_cast<std::size_t>(size)};
+  }
   static py::object interned(const char* name) {
     return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(name));
   }

@@ -27,14 +27,15 @@ PYBIND11_MODULE(_cpu, module) {
 #endif
   });
 
-  module.def("run", [reader, sets](std::string_view name, std::string_view set_name, int threads, py::tuple values) {
+  module.def("run", [reader, sets](std::string_view name, std::string_view set_name, int threads, py::dict parameters,
+                                   py::dict tensors) {
     Kernel kernel = nullptr;
     for (const InstructionSet& set : sets) {
       if (set.name == set_name) kernel = set.find_kernel(name);
     }
     if (!kernel) throw py::value_error("no kernel " + std::string(name) + " for " + std::string(set_name));
-    const std::vector<Argument> list = reader->read_all(values);
-    Arguments arguments(list.data(), static_cast<Index>(list.size()), threads);
+    const std::vector<Argument> list = reader->read_all(parameters, tensors);
+    const Arguments arguments(list.data(), static_cast<Index>(list.size()), threads);
     const py::gil_scoped_release unlocked;
     kernel(arguments);
   });

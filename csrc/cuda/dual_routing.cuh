@@ -11,8 +11,6 @@ namespace absacap::cuda {
 
 constexpr int kMostRoutingThreads = 512;
 
-enum class Probe { raw, squash, unit };
-
 struct RoutingParams {
   int I, H, J, D, passes;
   Curve squash, probe;

@@ -7,7 +7,7 @@
 
 namespace absacap::cuda {
 
-// Null for an unknown name. A kernel's first argument is the stream. It returns once its launches are queued.
+// Null for an unknown name. A kernel returns once its launches are queued on the argument "stream".
 Kernel find_kernel(std::string_view name);
 
 // The CUDA release of this build, and the newest that the driver supports or 0. Each is 1000·major + 10·minor.

@@ -17,7 +17,7 @@ struct Grid {
 
 class Stream {
  public:
-  explicit Stream(Arguments& in) : handle_(reinterpret_cast<cudaStream_t>(in.integer())) {}
+  explicit Stream(const Arguments& in) : handle_(reinterpret_cast<cudaStream_t>(in.integer("stream"))) {}
 
   template <class Params>
   void launch(void (*kernel)(Params), Grid grid, const Params& params) const {

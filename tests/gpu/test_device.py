@@ -8,6 +8,7 @@ import torch
 
 import absacap_kernels
 from absacap_kernels.core import dispatch, first_use
+from absacap_kernels.core.comparison import public_ops
 from bench.gpu import count_launches
 
 from ..support.cases import CORE, find
@@ -176,9 +177,9 @@ def nothing_checked_yet(monkeypatch):
 
 @each_gpu_target
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-@pytest.mark.parametrize("op", first_use.tiny_calls())
+@pytest.mark.parametrize("op", public_ops())
 def test_auto_takes_each_kernel_after_its_check(target, monkeypatch, nothing_checked_yet, op, dtype):
-    monkeypatch.setitem(dispatch.PREFERENCE, "cuda", (target.backend,))
+    monkeypatch.setattr(dispatch, "BACKENDS", {target.backend: dispatch.BACKENDS[target.backend]})
     case = next(case for case in CORE if case.op == op)
     inputs, random_state = case.inputs(dtype, "cuda"), torch.cuda.get_rng_state()
     torch.cuda.set_sync_debug_mode("error")
@@ -193,7 +194,7 @@ def test_auto_takes_each_kernel_after_its_check(target, monkeypatch, nothing_che
 
 @each_gpu_target
 def test_a_first_use_inside_a_capture_takes_the_reference(target, monkeypatch, nothing_checked_yet):
-    monkeypatch.setitem(dispatch.PREFERENCE, "cuda", (target.backend,))
+    monkeypatch.setattr(dispatch, "BACKENDS", {target.backend: dispatch.BACKENDS[target.backend]})
     x, graph = torch.tensor([3.0, 4.0], device="cuda"), torch.cuda.CUDAGraph()
     expected = absacap_kernels.squash(x, backend="reference")
     with pytest.warns(RuntimeWarning, match="slower reference: .* capture"), torch.cuda.graph(graph):
@@ -205,7 +206,7 @@ def test_a_first_use_inside_a_capture_takes_the_reference(target, monkeypatch, n
 @each_gpu_target
 def test_a_first_use_inside_backward(target, monkeypatch, nothing_checked_yet):
     """The hook runs on the one thread that autograd has for the GPU."""
-    monkeypatch.setitem(dispatch.PREFERENCE, "cuda", (target.backend,))
+    monkeypatch.setattr(dispatch, "BACKENDS", {target.backend: dispatch.BACKENDS[target.backend]})
     x = torch.tensor([3.0, 4.0], device="cuda", requires_grad=True)
     x.register_hook(absacap_kernels.squash)
     (x * x / 2).sum().backward()

@@ -21,19 +21,20 @@ from torch.utils.checkpoint import checkpoint
 import absacap_kernels
 from absacap_kernels import cpu, cuda, squash, triton
 from absacap_kernels.core import dispatch, first_use
-from absacap_kernels.core.comparison import worst_error
-from absacap_kernels.core.op import Op
+from absacap_kernels.core.comparison import public_ops, sample_calls, worst_error
+from absacap_kernels.core.op import Op, plans
 
 from ..support import oracle
 from ..support.cases import find
 from ..support.driver import differentiate, truth
-from ..support.operands import Case
+from ..support.operands import OPS, Case
 from ..support.targets import FUSED_DTYPES
 from .cuda.emulation import emulated
 from .triton.selection import interpreter
 
 pytestmark = pytest.mark.filterwarnings("error:absacap_kernels")
 
+CUDA_WHY_NOT_ON = cuda.why_not_on  # before the emulator replaces it
 SMALL = find("dual_routing", "masked")
 X = torch.tensor([[3.0, 4.0], [0.1, -0.2]])
 
@@ -41,8 +42,7 @@ X = torch.tensor([[3.0, 4.0], [0.1, -0.2]])
 @pytest.fixture(autouse=True)
 def triton_launches(monkeypatch):
     """Makes "auto" treat CPU tensors as GPU ones."""
-    monkeypatch.setattr(cpu.native, "PROBLEM", "the CPU stands in for a GPU")
-    monkeypatch.setitem(dispatch.PREFERENCE, "cpu", dispatch.PREFERENCE["cuda"])
+    monkeypatch.setattr(cpu, "why_not_on", lambda device: "the CPU stands in for a GPU")
     monkeypatch.setattr(dispatch, "_warned", set())
     monkeypatch.setattr(first_use, "_verdicts", {})
     with emulated(), interpreter() as launches:
@@ -54,10 +54,10 @@ def served(monkeypatch):
     """The back end of each call that the test itself makes."""
     names, run = [], Op.run
 
-    def recording(op, backend, *arguments):
+    def recording(op, plan, tensors):
         if threading.current_thread() is threading.main_thread():
-            names.append(backend)
-        return run(op, backend, *arguments)
+            names.append(plan.backend)
+        return run(op, plan, tensors)
 
     monkeypatch.setattr(Op, "run", recording)
     return names
@@ -71,9 +71,9 @@ def spoil(monkeypatch):
         launcher = dispatch.launcher(backend, op)
         sound = getattr(launcher, stage)
 
-        def faulty(written, *arguments):
-            sound(written, *arguments)
-            damage(written[0 if stage == "forward" else -1])
+        def faulty(call, **tensors):
+            sound(call, **tensors)
+            damage(tensors["result" if stage == "forward" else call.op.input_gradients[-1]])
 
         monkeypatch.setattr(launcher, stage, faulty)
 
@@ -97,9 +97,9 @@ def _warns_exactly(*patterns):
         assert pattern in str(warning.message)
 
 
-TOO_WIDE_FOR_CUDA = Case("squash", "wide", {"D": cuda.limits.WIDEST_SQUASH + 1})
+TOO_WIDE_FOR_CUDA = Case("squash", "wide", {"D": dispatch.launcher("cuda", "squash").WIDEST + 1})
 TOO_LARGE_FOR_CUDA = SMALL.resized(B=1, I=2, H=100, J=3, D=100)
-TOO_LARGE_FOR_BOTH = SMALL.resized(B=1, I=2, H=triton.WIDEST_DUAL + 1, J=3, D=40)
+TOO_LARGE_FOR_BOTH = SMALL.resized(B=1, I=2, H=5000, J=3, D=4)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_a_call_goes_to_the_first_back_end_that_serves_it(served, case, dtype, e
     [
         ("cuda", TOO_LARGE_FOR_CUDA, "96 KiB of shared memory"),
         ("cuda", TOO_WIDE_FOR_CUDA, "more than 16384 elements"),
-        ("cuda", find("margin_loss", "defaults"), "cover only dual_routing, squash, local_context_mask"),
+        ("cuda", find("margin_loss", "defaults"), "no kernels for this op"),
         ("triton", TOO_LARGE_FOR_BOTH, "H is over"),
     ],
     ids=["too-large", "too-wide", "other-op", "beyond-both"],
@@ -136,49 +136,60 @@ def test_a_named_back_end_says_why_it_cannot_serve(backend, case, reason):
 
 
 def test_a_missing_back_end_warns_once_and_only_where_it_would_serve(monkeypatch, served):
-    monkeypatch.setattr(cuda, "problem", lambda: "no nvcc")
+    monkeypatch.setattr(cuda, "why_unavailable", lambda: "no nvcc")
     _check_auto(find("margin_loss", "defaults"))
-    with _warns_exactly("uses its triton kernels instead: no nvcc"):
+    with _warns_exactly("uses its triton back end instead: no nvcc"):
         squash(X), squash(X)
-    monkeypatch.setattr(triton, "problem", lambda: "no Triton")
+    monkeypatch.setattr(triton, "why_unavailable", lambda: "no Triton")
+    plans.clear()
     with _warns_exactly("uses its slower reference: no nvcc", "uses its slower reference: no Triton"):
         squash(X), squash(X)
     assert served == ["triton"] * 3 + ["reference"] * 2
 
 
+def test_rocm_is_not_told_to_mend_the_cuda_kernels(monkeypatch, served):
+    on_gpu = torch.device("cuda", 0)
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(cuda, "why_not_on", lambda device: CUDA_WHY_NOT_ON(on_gpu))
+    monkeypatch.setattr(cuda, "why_unavailable", cuda.native.why_unavailable.__wrapped__)
+    with _warns_exactly():
+        squash(X)
+    assert served == ["triton"]
+
+
 def test_every_op_has_a_check():
-    assert first_use.tiny_calls().keys() == {name for name in absacap_kernels.__all__ if name.islower()}
+    assert {op for op in public_ops() if sample_calls(op)} == set(OPS)
 
 
 @pytest.mark.parametrize("dtype", FUSED_DTYPES, ids=str)
-@pytest.mark.parametrize("op", cuda.limits.OPS)
+@pytest.mark.parametrize("op", [op for op in public_ops() if dispatch.has_launcher("cuda", op)])
 def test_sound_cuda_kernels_pass(op, dtype):
-    assert first_use.fault("cuda", op, X.device, dtype) is None
+    assert first_use.why_distrusted("cuda", op, X.device, dtype) == (None, True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_sound_triton_kernels_pass_and_all_are_reached(triton_launches, dtype):
-    for op in first_use.tiny_calls():
-        assert first_use.fault("triton", op, X.device, dtype) is None
-    source = "".join(path.read_text(encoding="utf-8") for path in Path(triton.__file__).parent.glob("*.py"))
+    for op in public_ops():
+        assert first_use.why_distrusted("triton", op, X.device, dtype) == (None, True)
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(triton.__file__).parent.rglob("*.py"))
     kernels = set(re.findall(r"@triton\.jit\(.*\)\ndef (\w+)", source))  # a helper's decorator has no options
     assert kernels
     assert kernels <= {name for name, _ in triton_launches}
 
 
-@pytest.mark.parametrize("op", first_use.tiny_calls())
+@pytest.mark.parametrize("op", public_ops())
 def test_a_check_puts_every_tensor_on_the_device(op):
     """An op refuses tensors on two devices, so only the final copy to the CPU may fail."""
-    for arguments in first_use.tiny_calls()[op]:
+    for arguments in sample_calls(op):
         with pytest.raises(NotImplementedError, match="Cannot copy out of meta tensor"):
-            worst_error(getattr(absacap_kernels, op), arguments, "reference", "meta", torch.float32)
+            worst_error(op, arguments, "reference", "meta", torch.float32)
 
 
 def test_tf32_is_no_fault():
-    matmul = torch.dispatch.cuda.matmul
+    matmul = torch.backends.cuda.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
-        assert first_use.fault("triton", "prediction_vectors", X.device, torch.float32) is None
+        assert first_use.why_distrusted("triton", "prediction_vectors", X.device, torch.float32) == (None, True)
     finally:
         matmul.fp32_precision = before
 
@@ -213,7 +224,7 @@ def test_each_dtype_is_checked_once(spoil):
     spoil("cuda", "squash", "backward", lambda grad: calls.append(grad.dtype))
     for x in (X, X.bfloat16(), X, X.bfloat16()):
         squash(x)
-    per_check = len(first_use.tiny_calls()["squash"])
+    per_check = len(sample_calls("squash"))
     assert calls == [torch.float32] * per_check + [torch.bfloat16] * per_check
 
 
@@ -304,7 +315,7 @@ def test_the_check_works_in_any_mode_and_leaves_no_trace(spoil, use, faulty):
     if faulty:
         spoil("cuda", "squash")
     random_state = torch.get_rng_state()
-    with _warns_exactly("its triton kernels instead: the cuda kernel of squash failed") if faulty else nullcontext():
+    with _warns_exactly("its triton back end instead: the cuda kernel of squash failed") if faulty else nullcontext():
         result = FIRST_USES[use](X)
     torch.testing.assert_close(result, oracle.squash(X))
     assert bool(first_use._verdicts["cuda", "squash", X.device, X.dtype]) == faulty
@@ -328,7 +339,7 @@ def test_one_compiled_graph_gets_each_kernels_own_verdict(spoil):
 
 
 def test_a_first_use_as_the_interpreter_shuts_down_does_not_raise():
-    ask = "print(first_use.fault('cpu', 'squash', torch.device('cpu'), torch.float32))"
-    code = f"import atexit, torch; from absacap_kernels import first_use; atexit.register(lambda: {ask})"
+    ask = "print(first_use.why_distrusted('cpu', 'squash', torch.device('cpu'), torch.float32)[0])"
+    code = f"import atexit, torch; from absacap_kernels.core import first_use; atexit.register(lambda: {ask})"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout.strip() in ("None", "the cpu kernel of squash could not be checked"), result.stderr

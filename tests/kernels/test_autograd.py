@@ -117,6 +117,22 @@ def test_double_backward_with_one_tensor_passed_thrice(target, case, dtype):
     expected.check(differentiate(transform(function(target, case)), inputs, case.floats))
 
 
+@over(SMOOTH, FLOAT32, where=citizens)
+def test_a_gradient_penalty_on_an_l1_loss(target, case, dtype):
+    """The second backward hands the op autograd's zero tensor, which has no storage."""
+
+    def transform(call):
+        def gradient(**inputs):
+            loss = output_of(call(**inputs)).abs().sum()
+            return torch.autograd.grad(loss, inputs[case.first], create_graph=True)[0] + inputs[case.first]
+
+        return gradient
+
+    inputs = case.inputs(dtype, target.device)
+    expected = Truth.of(case, inputs, transform=transform)
+    expected.check(differentiate(transform(function(target, case)), inputs, case.floats))
+
+
 def _dual_number(f, x):
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(f(forward_ad.make_dual(x, upstream_for(x)))).tangent

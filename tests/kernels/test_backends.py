@@ -38,7 +38,7 @@ def native_calls():
 
 @pytest.fixture
 def kernels_missing(monkeypatch):
-    monkeypatch.setattr(native, "PROBLEM", "nothing was built")
+    monkeypatch.setattr(native, "LOAD_ERROR", "nothing was built")
     monkeypatch.setattr(dispatch, "_warned", set())
 
 
@@ -47,7 +47,7 @@ def test_the_table_has_every_public_op():
 
 
 def test_the_extension_is_built_and_uses_the_widest_instruction_set():
-    assert native.PROBLEM is None
+    assert native.LOAD_ERROR is None
     assert expected_instruction_sets() == native.INSTRUCTION_SETS
     assert native.instruction_set == expected_instruction_sets()[-1]
 

@@ -6,16 +6,17 @@ import sys
 import pytest
 import torch
 
-import absacap_kernels
 from absacap_kernels.__main__ import main
 from absacap_kernels.core import dispatch, selfcheck
 from absacap_kernels.cpu import native
 
+from ..support.operands import OPS
+
 
 @pytest.fixture
 def only_cpu(monkeypatch):
-    problem = dispatch.problem
-    monkeypatch.setattr(dispatch, "problem", lambda name: problem(name) if name == "cpu" else "it is switched off")
+    for name in dispatch.BACKENDS.keys() - {"cpu"}:
+        monkeypatch.setattr(dispatch.BACKENDS[name], "why_unavailable", lambda: "it is switched off")
 
 
 def test_command_reports_the_machine_and_every_back_end(tmp_path):
@@ -24,16 +25,15 @@ def test_command_reports_the_machine_and_every_back_end(tmp_path):
     for fact in (torch.__version__, "threads", '"auto" on cpu', "\ntriton:", "\ncuda:"):
         assert fact in run.stdout
     for name in native.INSTRUCTION_SETS:
-        assert f"cpu ({name}): ok, 9 ops" in run.stdout
+        assert f"cpu ({name}): ok, {len(OPS)} ops" in run.stdout
 
 
 def test_every_op_is_checked():
-    ops = {name for name in absacap_kernels.__all__ if name.islower()}
-    assert selfcheck.check_backend("reference", "cpu") == selfcheck.Findings(passed=ops)
+    assert selfcheck.check_backend("reference", "cpu") == selfcheck.Findings(passed=set(OPS))
 
 
 def test_missing_back_end_is_reported_and_is_no_failure(monkeypatch, capsys, only_cpu):
-    monkeypatch.setattr(native, "PROBLEM", "nothing was built")
+    monkeypatch.setattr(native, "LOAD_ERROR", "nothing was built")
     assert main([]) == 0
     report = capsys.readouterr().out
     assert "cpu: unavailable, as nothing was built" in report
@@ -47,9 +47,9 @@ def crash(tensors):
 @pytest.mark.parametrize(
     ("stage", "spoil"),
     [
-        ("forward", lambda outputs: outputs[0].mul_(1.001)),
-        ("backward", lambda grads: grads[-1].mul_(1.001)),
-        ("backward", lambda grads: grads[-1][0, 0, 0].fill_(torch.nan)),
+        ("forward", lambda tensors: tensors["result"].mul_(1.001)),
+        ("backward", lambda tensors: tensors["grad_w_out"].mul_(1.001)),
+        ("backward", lambda tensors: tensors["grad_w_out"][0, 0, 0].fill_(torch.nan)),
         ("forward", crash),
     ],
     ids=["result", "gradient", "nan", "exception"],
@@ -58,10 +58,10 @@ def test_fault_in_one_instruction_set_fails(monkeypatch, capsys, only_cpu, stage
     launcher, active = dispatch.launcher("cpu", "dual_routing"), native.instruction_set
     sound, (faulty_set, *other_sets) = getattr(launcher, stage), native.INSTRUCTION_SETS
 
-    def faulty(written, *arguments):
-        sound(written, *arguments)
+    def faulty(call, **tensors):
+        sound(call, **tensors)
         if native.instruction_set == faulty_set:
-            spoil(written)
+            spoil(tensors)
 
     monkeypatch.setattr(launcher, stage, faulty)
     assert main([]) == 1
@@ -72,6 +72,9 @@ def test_fault_in_one_instruction_set_fails(monkeypatch, capsys, only_cpu, stage
 
 
 def test_op_that_is_not_served_is_no_failure(monkeypatch, capsys, only_cpu):
-    monkeypatch.setattr(dispatch.FUSED["cpu"], "refusal", lambda op, *_: "too wide" if op == "squash" else None)
+    monkeypatch.setattr(dispatch.launcher("cpu", "squash"), "exceeded_limit", lambda call: "too wide", raising=False)
     assert main([]) == 0
-    assert "8 ops match the reference on cpu tensors\n  squash is not served: too wide" in capsys.readouterr().out
+    assert (
+        f"{len(OPS) - 1} ops match the reference on cpu tensors\n  squash is not served: too wide"
+        in capsys.readouterr().out
+    )

@@ -1,11 +1,15 @@
 """Each op's tensors: their axes, and seeded values at a scale where every term of the op matters."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from unittest import mock
 
 import torch
 
 import absacap_kernels
+from absacap_kernels.core import dispatch
+from absacap_kernels.core.op import plans
 
 ROUTING = ("dynamic_routing", "dual_routing", "dense_routing")
 
@@ -104,6 +108,18 @@ class Case:
         """The arguments that must be passed though they are None."""
         name = {"dual_routing": "w_in", "guided_routing": "mask"}.get(self.op)
         return {name: None} if name and name not in self.axes else {}
+
+    def call(self, dtype=torch.float32):
+        """As a launcher would get it, on the meta device."""
+        tensors = {
+            name: torch.empty([self.sizes[a] for a in axes], dtype=dtype, device="meta")
+            for name, axes in self.floats.items()
+        }
+        tensors |= {name: tensor.to("meta") for name, tensor in _constants(self, torch.Generator()).items()}
+        with mock.patch.object(dispatch, "choose", side_effect=StopIteration) as choose, suppress(StopIteration):
+            plans.clear()
+            public_function(self.op)(**tensors, **self.absent, **self.options)
+        return choose.call_args.args[1]
 
     def inputs(self, dtype=torch.float32, device="cpu"):
         """The tensors by keyword. Each call gives fresh copies of the same values."""

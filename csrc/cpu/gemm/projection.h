@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../simd/dtypes.h"
-#include "gemm.h"
 #include "../simd/shuffles.h"
+#include "gemm.h"
 
 namespace absacap::ISA {
 
@@ -95,9 +95,9 @@ struct Projection {
 };
 
 // Reads q, the state whose samples are padded apart, and gives that stride.
-inline float* read_q(Arguments& in, Index B, Index row, Index& stride, Presence presence = required) {
-  stride = std::max(in.peek_elements() / B, row);
-  return in.floats({B, stride}, presence);
+inline float* read_q(const Arguments& in, Index B, Index row, Index& stride) {
+  stride = std::max(in.elements("q") / B, row);
+  return in.floats("q", {B, stride});
 }
 
 }  // namespace absacap::ISA

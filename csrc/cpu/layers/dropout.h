@@ -12,13 +12,14 @@ INLINE Words scramble(Words x) {
   return x ^ x >> 16;
 }
 
-inline void dropout(Arguments& in) {
-  const Index count = in.size();
-  const float* x = in.floats({count});
-  const Index* key = in.indices({2});
-  const std::uint32_t threshold = in.integer(), inner = key[0], outer = key[1];
-  const float scale = in.real();
-  float* y = in.floats({count});
+inline void dropout(const Arguments& in) {
+  const Index count = in.size("elements");
+  const float* x = in.floats("x", {count});
+  const Index* key = in.indices("key", {2});
+  const double p = in.real("p");
+  const std::uint32_t threshold = p * 0x1p32, inner = key[0], outer = key[1];
+  const float scale = 1 / (1 - p);
+  float* y = in.floats("result", {count});
   Words lanes{};
   for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
   Split(in.threads, count, 2 * kWorkPerFloat).run([=](Index begin, Index end) {

@@ -7,11 +7,11 @@
 namespace absacap::ISA {
 
 struct Linear {
-  Arguments& in;
-  Index B = in.size(), n = in.size(), d = in.size(), outputs = in.size(), taps = in.size();
-  float *x = in.floats({B, n, d}), *given = in.floats({outputs, d, taps});
-  const std::uint8_t* mask = in.mask({B, n});
-  float* y = in.floats({B, n, outputs});  // in backward, its gradient
+  const Arguments& in;
+  Index B = in.size("B"), n = in.size("n"), d = in.size("d"), outputs = in.size("outputs"), taps = in.size("taps");
+  float *x = in.floats("x", {B, n, d}), *given = in.floats("weight", {outputs, d, taps});
+  const std::uint8_t* mask = in.mask("mask", {B, n});
+  float* y = in.floats(in.result_or_gradient(), {B, n, outputs});
   std::vector<Index> kept = list_kept();
   Index rows = kept.size(), depth = taps * d;
   Buffer by_tap{taps > 1 ? outputs* depth : 0};  // [outputs, taps, d], as the tokens lie
@@ -41,19 +41,19 @@ struct Linear {
   }
 };
 
-inline void linear_forward(Arguments& in) {
+inline void linear_forward(const Arguments& in) {
   const Linear l{in};
-  const float* bias = in.floats({l.outputs}, optional);
+  const float* bias = in.floats("bias", {l.outputs}, optional);
   clear_others(l.y, l.B * l.n, l.outputs, l.kept);
   const Matrix weight{l.weight(), l.depth}, y = l.tokens(l.y, l.outputs);
   LargeProduct{l.rows, l.outputs, l.depth, l.tokens(l.x, l.d), weight.transposed(), y, bias}.run(in.threads);
 }
 
-inline void linear_backward(Arguments& in) {
+inline void linear_backward(const Arguments& in) {
   const Linear l{in};
-  float* grad_x = in.floats({l.B, l.n, l.d}, optional);
-  float* grad_weight = in.floats({l.outputs, l.d, l.taps}, optional);
-  float* grad_bias = in.floats({l.outputs}, optional);
+  float* grad_x = in.floats("grad_x", {l.B, l.n, l.d}, optional);
+  float* grad_weight = in.floats("grad_weight", {l.outputs, l.d, l.taps}, optional);
+  float* grad_bias = in.floats("grad_bias", {l.outputs}, optional);
   const Matrix grad = l.tokens(l.y, l.outputs);
   if (grad_x) {
     clear_others(grad_x, l.B * l.n, l.d, l.kept);

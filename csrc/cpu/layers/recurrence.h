@@ -4,21 +4,23 @@
 
 #include <numeric>
 
-#include "cells.h"
 #include "../gemm/large_product.h"
+#include "cells.h"
 
 namespace absacap::ISA {
 
 template <class Cell>
 struct Recurrence {
-  Arguments& in;
+  const Arguments& in;
   // R directions, of which the second reads backwards. The input's bias is one for all sentences, or one for each.
-  Index B = in.size(), n = in.size(), d = in.size(), R = in.size(), H = in.size(), biases = in.size();
-  float *x = in.floats({B, n, d}), *w_input = in.floats({R, Cell::kGates, H, d});
-  float* w_hidden = in.floats({R, Cell::kGates, H, H});
-  const Index* lengths = in.indices({B});
-  float* output = in.floats({B, n, R, H});                         // in backward, its gradient
-  float* state = in.floats({B, n, R, Cell::kState, H}, optional);  // packed, like all scratch: real tokens come first
+  Index B = in.size("B"), n = in.size("n"), d = in.size("d"), R = in.size("R"), H = in.size("H"),
+        biases = in.size("biases");
+  float *x = in.floats("x", {B, n, d}), *w_input = in.floats("w_input", {R, Cell::kGates, H, d});
+  float* w_hidden = in.floats("w_hidden", {R, Cell::kGates, H, H});
+  const Index* lengths = in.indices("lengths", {B});
+  float* output = in.floats(in.result_or_gradient(), {B, n, R, H});
+  float* state =
+      in.floats("gates", {B, n, R, Cell::kState, H}, optional);  // packed, like all scratch: real tokens come first
   Index G = Cell::kGates * H, S = Cell::kState * H;
   std::vector<Index> starts{}, tokens = list_tokens();
   Index count = tokens.size();
@@ -26,7 +28,7 @@ struct Recurrence {
   Index length(Index b) const { return std::clamp<Index>(lengths[b], 0, n); }
 
   std::vector<Index> list_tokens() {
-    in.expect(biases == 1 || biases == B, "has a wrong number of biases");
+    in.expect(biases == 1 || biases == B, "b_input", "has a wrong number of rows");
     std::vector<Index> list;
     for (Index b = 0; b < B; ++b) {
       starts.push_back(list.size());
@@ -74,7 +76,7 @@ struct Recurrence {
   }
 
   void forward() const {
-    const float *b_input = in.floats({biases, R, G}), *b_hidden = in.floats({R, G});
+    const float *b_input = in.floats("b_input", {biases, R, G}), *b_hidden = in.floats("b_hidden", {R, G});
     const Buffer gates(count * R * G);
     const Matrix weight = Matrix{w_input, d}.transposed();
     LargeProduct{count, R * G, d, {x, d, tokens.data()}, weight, {gates, R * G}}.run(in.threads);
@@ -102,10 +104,12 @@ struct Recurrence {
   }
 
   void backward() const {
-    in.expect(state, "lacks the state that forward saved");
-    float *grad_x = in.floats({B, n, d}, optional), *grad_w_input = in.floats({R, G, d}, optional);
-    float *grad_w_hidden = in.floats({R, G, H}, optional), *grad_b_input = in.floats({biases, R, G}, optional);
-    float* grad_b_hidden = in.floats({R, G}, optional);
+    in.expect(state, "gates", "was not saved by forward");
+    float *grad_x = in.floats("grad_x", {B, n, d}, optional),
+          *grad_w_input = in.floats("grad_w_input", {R, G, d}, optional);
+    float *grad_w_hidden = in.floats("grad_w_hidden", {R, G, H}, optional),
+          *grad_b_input = in.floats("grad_b_input", {biases, R, G}, optional);
+    float* grad_b_hidden = in.floats("grad_b_hidden", {R, G}, optional);
     // The hidden products' gradient is the input's in the first `same` columns. The others are kept apart.
     const Index same = Cell::kSummed * H, others = G - same;
     const Buffer gates(count * R * G), apart(count * R * others), sums = Buffer::zeros(B * R * G);
@@ -159,12 +163,12 @@ struct Recurrence {
   static constexpr Index kMostSentences = 64;  // whose products still fit in L2
 };
 
-inline void recurrence_forward(Arguments& in) {
-  in.flag() ? Recurrence<Lstm>{in}.forward() : Recurrence<Gru>{in}.forward();
+inline void recurrence_forward(const Arguments& in) {
+  in.text("cell") == "lstm" ? Recurrence<Lstm>{in}.forward() : Recurrence<Gru>{in}.forward();
 }
 
-inline void recurrence_backward(Arguments& in) {
-  in.flag() ? Recurrence<Lstm>{in}.backward() : Recurrence<Gru>{in}.backward();
+inline void recurrence_backward(const Arguments& in) {
+  in.text("cell") == "lstm" ? Recurrence<Lstm>{in}.backward() : Recurrence<Gru>{in}.backward();
 }
 
 }  // namespace absacap::ISA

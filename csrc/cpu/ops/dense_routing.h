@@ -31,7 +31,7 @@ void for_lane_groups(const Dense& d, Index floats_per_sample, bool narrow, F&& v
   });
 }
 
-inline void dense_routing_forward(Arguments& in) {
+inline void dense_routing_forward(const Arguments& in) {
   const Dense d{in};
   if (stores_predictions(d)) {
     return d.r.batch().for_groups(stored_group(d), [&](Samples s) { DenseStored(d, s).forward(); });
@@ -43,10 +43,11 @@ inline void dense_routing_forward(Arguments& in) {
   });
 }
 
-inline void dense_routing_backward(Arguments& in) {
+inline void dense_routing_backward(const Arguments& in) {
   const Dense d{in};
   const Routing& r = d.r;
-  const Array grad_p = in.array({r.B, r.I, d.K}, optional), grad_weight = in.array({d.weight_count}, optional);
+  const Array grad_p = in.array("grad_p", {r.B, r.I, d.K}, optional),
+              grad_weight = in.array("grad_weight", {d.weight_count}, optional);
   if (!grad_p && !grad_weight) return;
   const Window weights(grad_weight, d.weight_count);
   float* const sum = grad_weight ? weights.slot(0) : nullptr;

@@ -4,23 +4,18 @@
 #pragma once
 
 #include "../gemm/projection.h"
-#include "../simd/softmax.h"
 #include "../routing/tiles.h"
+#include "../simd/softmax.h"
 
 namespace absacap::ISA {
 
-struct Dual {
-  Arguments& in;
+struct Dual : DualVotes {
   Routing r{in};
-  Index mixture_count = std::max<Index>(in.peek_elements(), 1);
-  float* mixtures = in.floats({mixture_count});  // [passes,B,J,H]
-  Index q_stride = 0;
-  float* q = read_q(in, r.B, 0, q_stride, optional);
-  Index K = in.size(), H = in.size();
-  Array p = in.array({r.B, r.I, K}), w_in = in.array({r.I, K, H}, q ? required : optional);
-  FloatView w_out{in.array({r.J, H, r.D}), r.J* H* r.D, in.threads};
+  Index state = J * H, q_stride = 0;
+  float* mixtures = in.floats("mixtures", {r.passes, B, J, H});
+  float* q = w_in ? read_q(in, B, I* H, q_stride) : nullptr;
+  FloatView w_out_floats{w_out, J* H* D, in.threads};
 
-  Index J = r.J, D = r.D, state = J * H;
   Rows rows = q ? Rows{{q, Type::float32}, q_stride, H} : Rows{p, r.I* H, H};
   Projection projection{in.threads, r.B, r.I, K, H, p, w_in, r.mask, q_stride};
   Buffer w_out_transposed{J * D * H};  // [J,D,H]
@@ -29,9 +24,8 @@ struct Dual {
   Index tile = std::min(round_up(r.I, kLanes), H + J <= 32 ? Index(128) : Index(64));
   Index tiles = ceil_div(r.I, tile), stride = padded(tile);
 
-  explicit Dual(Arguments& arguments) : in(arguments) {
-    in.expect(mixture_count == r.passes * r.B * state && (q ? q_stride >= r.I * H : H == K), "follows a wrong state");
-    for (Index j = 0; j < J; ++j) transpose(w_out_transposed + j * D * H, H, w_out + j * H * D, D, H, D);
+  explicit Dual(const Arguments& arguments) : DualVotes(arguments) {
+    for (Index j = 0; j < J; ++j) transpose(w_out_transposed + j * D * H, H, w_out_floats + j * H * D, D, H, D);
   }
 
   float* mixture(Index t, Index b) const { return mixtures + (t * r.B + b) * state; }
@@ -42,7 +36,7 @@ struct Dual {
     gemm(samples, H, D, {from, J * D, 1, D}, {w_out_transposed, H, D * H}, {to, to_stride, H}, assign, J);
   }
   void to_output(float* to, const float* from, Index samples) const {
-    gemm(samples, D, H, {from, state, 1, H}, {w_out, D, H * D}, {to, J * D, D}, assign, J);
+    gemm(samples, D, H, {from, state, 1, H}, {w_out_floats, D, H * D}, {to, J * D, D}, assign, J);
   }
 
   // Samples go in groups, which share each read of Ŵ, as long as their q stays in the second-level cache.
@@ -94,8 +88,7 @@ struct DualForward {
 struct DualBackward {
   const Dual& d;
   const Routing& r = d.r;
-  Array grad_p = d.in.array({r.B, r.I, d.K}, optional), grad_w_in = d.in.array({r.I, d.K, d.H}, optional);
-  Array grad_w_out = d.in.array({d.J, d.H, d.D}, optional);
+  Array grad_p = d.grad_p, grad_w_in = d.grad_w_in, grad_w_out = d.grad_w_out;
 
   // Without w_in, the gradient of q is that of p.
   bool in_place = !d.q && grad_p.is_float32();
@@ -180,14 +173,14 @@ struct DualBackward {
   }
 };
 
-inline void dual_routing_forward(Arguments& in) {
+inline void dual_routing_forward(const Arguments& in) {
   const Dual d(in);
   if (d.q) d.projection.forward(d.q);
   const DualForward engine{d};
   d.for_groups([&](Samples s) { route_forward(d.r, engine, s); });
 }
 
-inline void dual_routing_backward(Arguments& in) {
+inline void dual_routing_backward(const Arguments& in) {
   const Dual d(in);
   const DualBackward engine{d};
   d.for_groups([&](Samples s) { route_backward(d.r, engine, s); });

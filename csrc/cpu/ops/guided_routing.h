@@ -3,22 +3,22 @@
 #pragma once
 
 #include "../gemm/dots.h"
-#include "key_map.h"
 #include "../simd/softmax.h"
+#include "key_map.h"
 
 namespace absacap::ISA {
 
 struct Guided {
-  Arguments& in;
-  Index B = in.size(), n = in.size(), D = in.size(), J = in.size(), state = J * D;
-  Array x = in.array({B, n, D}), aspect = in.array({B, D}), guide = in.array({J, D});
-  Array w_aspect = in.array({D, D}), w_guide = in.array({D, D});
-  float scale = *FloatView(in.array({1}), 1, 1);
-  Array keep = in.array({B, J, D}, optional);
-  const std::uint8_t* mask = in.mask({B, n});
-  Array result = in.array({B, J, D});      // in backward, its gradient
-  float* keys = in.floats({B + J, D});     // each sample's key for u, then each class's key for w
-  float* mixtures = in.floats({B, J, D});  // Σ_i w_ij u_i p_i
+  const Arguments& in;
+  Index B = in.size("B"), n = in.size("n"), D = in.size("D"), J = in.size("J"), state = J * D;
+  Array x = in.array("x", {B, n, D}), aspect = in.array("aspect", {B, D}), guide = in.array("guide", {J, D});
+  Array w_aspect = in.array("w_aspect", {D, D}), w_guide = in.array("w_guide", {D, D});
+  float scale = *FloatView(in.array("scale", {1}), 1, 1);
+  Array keep = in.array("keep", {B, J, D}, optional);
+  const std::uint8_t* mask = in.mask("mask", {B, n});
+  Array result = in.array(in.result_or_gradient(), {B, J, D});
+  float* keys = in.floats("keys", {B + J, D});         // each sample's key for u, then each class's key for w
+  float* mixtures = in.floats("mixtures", {B, J, D});  // Σ_i w_ij u_i p_i
 
   KeyMap aspect_map() const { return {in.threads, aspect, w_aspect, B, D}; }
   KeyMap guide_map() const { return {in.threads, guide, w_guide, J, D}; }
@@ -226,7 +226,7 @@ class GuidedSample {
   float* squares_ = dots_ + terms_ * stride_;
 };
 
-inline void guided_routing_forward(Arguments& in) {
+inline void guided_routing_forward(const Arguments& in) {
   const Guided g{in};
   g.aspect_map().forward(g.keys);
   g.guide_map().forward(g.keys + g.B * g.D);
@@ -236,13 +236,16 @@ inline void guided_routing_forward(Arguments& in) {
   });
 }
 
-inline void guided_routing_backward(Arguments& in) {
+inline void guided_routing_backward(const Arguments& in) {
   const Guided g{in};
   const Index B = g.B, D = g.D;
-  const Array grad_x = in.array({B, g.n, D}, optional), grad_aspect = in.array({B, D}, optional);
-  const Array grad_guide = in.array({g.J, D}, optional), grad_w_aspect = in.array({D, D}, optional);
-  const Array grad_w_guide = in.array({D, D}, optional), grad_scale = in.array({1}, optional);
-  const Array grad_keep = in.array({B, g.J, D}, optional);
+  const Array grad_x = in.array("grad_x", {B, g.n, D}, optional),
+              grad_aspect = in.array("grad_aspect", {B, D}, optional);
+  const Array grad_guide = in.array("grad_guide", {g.J, D}, optional),
+              grad_w_aspect = in.array("grad_w_aspect", {D, D}, optional);
+  const Array grad_w_guide = in.array("grad_w_guide", {D, D}, optional),
+              grad_scale = in.array("grad_scale", {1}, optional);
+  const Array grad_keep = in.array("grad_keep", {B, g.J, D}, optional);
 
   const Buffer grad_own_keys(B * D), shared(g.state + 1);  // the class keys' gradients, then the scale's
   g.split().sum(shared, g.state + 1, [&](Index begin, Index end, float* sum) {

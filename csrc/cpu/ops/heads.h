@@ -8,17 +8,20 @@ namespace absacap::ISA {
 class Heads {
  public:
   // Reads three strides, and the run of memory that they span.
-  Heads(Arguments& in, Index B, Index N, Index tokens, Index width, Presence presence = required) : width_(width) {
+  Heads(const Arguments& in, const std::string& name, Index B, Index N, Index tokens, Index width,
+        Presence presence = required)
+      : width_(width) {
+    if (presence == optional && !in.has(name)) return;
     Index span = width;
-    const auto stride = [&](Index size) {
-      Index value = in.integer(), reach = 0;
+    const auto stride = [&](const char* axis, Index size) {
+      Index value = in.integer(name + axis), reach = 0;
       const bool overflows =
           __builtin_mul_overflow(value, size - 1, &reach) || __builtin_add_overflow(span, reach, &span);
-      in.expect(value >= 0 && !overflows, "is not a stride");
+      in.expect(value >= 0 && !overflows, name, "has a wrong stride");
       return value;
     };
-    sample_stride_ = stride(B), head_stride_ = stride(N), token_stride_ = stride(tokens);
-    array_ = in.array({span}, presence);
+    sample_stride_ = stride(".sample", B), head_stride_ = stride(".head", N), token_stride_ = stride(".token", tokens);
+    array_ = in.array(name, {span});
   }
 
   explicit operator bool() const { return bool(array_); }
@@ -54,7 +57,7 @@ class Heads {
   }
 
   Array array_;
-  Index width_, sample_stride_, head_stride_, token_stride_;
+  Index width_, sample_stride_ = 0, head_stride_ = 0, token_stride_ = 0;
 };
 
 }  // namespace absacap::ISA

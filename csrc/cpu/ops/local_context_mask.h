@@ -1,6 +1,7 @@
 // Copies each sample's window and clears the rest, without reading it. The op is its own backward.
 #pragma once
 
+#include "../../common/calls.h"
 #include "../simd/parallel.h"
 
 namespace absacap::ISA {
@@ -23,21 +24,15 @@ inline Range context_rows(Index start, Index length, Index window, Index tokens)
   return {start + length / 2 - window, start + (length - 1) / 2 + window + 1};
 }
 
-inline void local_context_mask(Arguments& in) {
-  const Index batch = in.size(), tokens = in.size(), width = in.size();
-  const Index window = in.integer();
-  const Array x = in.array({batch, tokens, width});
-  const Index *starts = in.indices({batch}), *lengths = in.indices({batch});
-  const Array out = in.array({batch, tokens, width});
-  in.expect(out.type == x.type, "differs from x in dtype");
-
-  const Index row_bytes = width * x.element_bytes();
-  const char* from = static_cast<const char*>(x.data);
-  char* to = static_cast<char*>(out.data);
-  Split(in.threads, batch * tokens, kWorkPerFloat * width).run([&](Index begin, Index end) {
+inline void local_context_mask(const Arguments& in) {
+  const ContextMaskCall call(in);
+  const Index tokens = call.n, row_bytes = call.d * call.x.element_bytes();
+  const char* from = static_cast<const char*>(call.x.data);
+  char* to = static_cast<char*>(call.result.data);
+  Split(in.threads, call.B * tokens, kWorkPerFloat * call.d).run([&](Index begin, Index end) {
     for (Index b = begin / tokens; b * tokens < end; ++b) {
       const Index top = std::max(begin, b * tokens), bottom = std::min(end, (b + 1) * tokens);
-      const Range kept = context_rows(starts[b], lengths[b], window, tokens);
+      const Range kept = context_rows(call.start[b], call.length[b], call.window, tokens);
       const auto [first, last] = Range{b * tokens + kept.begin, b * tokens + kept.end}.within(top, bottom);
       std::memset(to + top * row_bytes, 0, (first - top) * row_bytes);
       std::memcpy(to + first * row_bytes, from + first * row_bytes, (last - first) * row_bytes);

@@ -9,14 +9,14 @@
 namespace absacap::ISA {
 
 struct MarginLoss {
-  Arguments& in;
-  Index B = in.size(), J = in.size(), D = in.size();
-  double m_pos = in.real(), m_neg = in.real(), down_weight = in.real();
-  double scale = in.real();  // 1/B for the mean
-  bool per_sample = in.flag();
-  Array v = in.array({B, J, D});
-  const Index* classes = in.indices({B}, optional);
-  const float* multi_hot = in.floats({B, J}, classes ? optional : required);
+  const Arguments& in;
+  Index B = in.size("B"), J = in.size("J"), D = in.size("D");
+  double m_pos = in.real("m_pos"), m_neg = in.real("m_neg"), down_weight = in.real("down_weight");
+  double scale = in.text("reduction") == "mean" ? 1.0 / B : 1;
+  bool per_sample = in.text("reduction") == "none";
+  Array v = in.array("v", {B, J, D});
+  const Index* classes = in.indices("classes", {B}, optional);
+  const float* multi_hot = in.floats("multi_hot", {B, J}, classes ? optional : required);
 
   // How far a capsule is from each margin, and the weight of each. std::max keeps a NaN length.
   struct Terms {
@@ -50,9 +50,9 @@ struct MarginLoss {
   Split split() const { return Split(in.threads, B, J * (kWorkPerFloat * D + 20 * kLanes)); }
 };
 
-inline void margin_loss_forward(Arguments& in) {
+inline void margin_loss_forward(const Arguments& in) {
   const MarginLoss m{in};
-  const Array out = in.array({m.per_sample ? m.B : 1});
+  const Array out = in.array("result", {m.per_sample ? m.B : 1});
   std::vector<double> losses(m.B);
   m.split().run([&](Index begin, Index end) {
     const Window window(m.v, m.J * m.D);
@@ -71,11 +71,11 @@ inline void margin_loss_forward(Arguments& in) {
   write(out, 0, rounded.data(), static_cast<Index>(rounded.size()));
 }
 
-inline void margin_loss_backward(Arguments& in) {
+inline void margin_loss_backward(const Arguments& in) {
   const MarginLoss m{in};
   const Index losses = m.per_sample ? m.B : 1, size = m.J * m.D;
-  const FloatView grad(in.array({losses}), losses, 1);
-  const Array grad_v = in.array({m.B, m.J, m.D});
+  const FloatView grad(in.array("grad_result", {losses}), losses, 1);
+  const Array grad_v = in.array("grad_v", {m.B, m.J, m.D});
   m.split().run([&](Index begin, Index end) {
     const Window window(m.v, size), out(grad_v, size);
     for (Index b = begin; b < end; ++b) {

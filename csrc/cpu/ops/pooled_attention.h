@@ -4,22 +4,23 @@
 #pragma once
 
 #include "../gemm/gemm.h"
-#include "heads.h"
-#include "local_context_mask.h"
 #include "../simd/shuffles.h"
 #include "../simd/softmax.h"
+#include "heads.h"
+#include "local_context_mask.h"
 
 namespace absacap::ISA {
 
 struct Pooled {
-  Arguments& in;
-  Index B = in.size(), N = in.size(), m = in.size(), n = in.size(), d = in.size();
-  Heads q{in, B, N, m, d}, k{in, B, N, n, d}, v{in, B, N, n, d};
-  const Index *q_lengths = in.indices({B}), *k_lengths = in.indices({B});
-  const Index *starts = in.indices({B}, optional), *lengths = in.indices({B}, starts ? required : optional);
-  Index window = in.integer();
-  Array result = in.array({B, N, d});  // in backward, its gradient
-  Index* winners = in.indices({B, N, d});
+  const Arguments& in;
+  Index B = in.size("B"), N = in.size("N"), m = in.size("m"), n = in.size("n"), d = in.size("d");
+  Heads q{in, "q", B, N, m, d}, k{in, "k", B, N, n, d}, v{in, "v", B, N, n, d};
+  const Index *q_lengths = in.indices("q_lengths", {B}), *k_lengths = in.indices("k_lengths", {B});
+  const Index *starts = in.indices("start", {B}, optional),
+              *lengths = in.indices("length", {B}, starts ? required : optional);
+  Index window = in.integer("window");
+  Array result = in.array(in.result_or_gradient(), {B, N, d});
+  Index* winners = in.indices("winners", {B, N, d});
 
   struct Extent {
     Index queries, first_key, keys;
@@ -45,7 +46,7 @@ struct Pooled {
 
 class PooledHead {
  public:
-  explicit PooledHead(const Pooled& a) : a_(a) { a.in.expect(a.m <= INT32_MAX, "has too many queries"); }
+  explicit PooledHead(const Pooled& a) : a_(a) { a.in.expect(a.m <= INT32_MAX, "q", "has too many queries"); }
 
   void forward(Index b, Index head) {
     const Index at = (b * a_.N + head) * d;
@@ -220,7 +221,7 @@ class PooledHead {
   std::vector<Index> place_of_row_, place_of_channel_, winning_rows_;
 };
 
-inline void pooled_attention_forward(Arguments& in) {
+inline void pooled_attention_forward(const Arguments& in) {
   const Pooled a{in};
   a.split([](auto e) { return 3 * round_up(e.queries, kLanes); }).run([&](Index begin, Index end) {
     [[maybe_unused]] const FlushSubnormals flush;
@@ -229,10 +230,10 @@ inline void pooled_attention_forward(Arguments& in) {
   });
 }
 
-inline void pooled_attention_backward(Arguments& in) {
+inline void pooled_attention_backward(const Arguments& in) {
   const Pooled a{in};
-  const Heads grad_q(in, a.B, a.N, a.m, a.d, optional);
-  const Heads grad_k(in, a.B, a.N, a.n, a.d, optional), grad_v(in, a.B, a.N, a.n, a.d, optional);
+  const Heads grad_q(in, "grad_q", a.B, a.N, a.m, a.d, optional);
+  const Heads grad_k(in, "grad_k", a.B, a.N, a.n, a.d, optional), grad_v(in, "grad_v", a.B, a.N, a.n, a.d, optional);
   a.split([&](auto e) { return 5 * round_up(std::min(e.queries, a.d), kLanes); }).run([&](Index begin, Index end) {
     [[maybe_unused]] const FlushSubnormals flush;
     PooledHead head(a);

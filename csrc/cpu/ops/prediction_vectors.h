@@ -1,16 +1,16 @@
 // û = (p W_in) Ŵ: the projection, then one matrix product with Ŵ laid out as [H, J·D].
 #pragma once
 
+#include "../../common/calls.h"
 #include "../gemm/projection.h"
 
 namespace absacap::ISA {
 
-struct Predictions {
-  Arguments& in;
-  Index B = in.size(), I = in.size(), K = in.size(), J = in.size(), H = in.size(), D = in.size();
-  Array p = in.array({B, I, K}), w_in = in.array({I, K, H});
-  FloatView w_out{in.array({J, H, D}), J* H* D, in.threads};
-  Array u_hat = in.array({B, I, J, D});  // in backward, its gradient
+struct Predictions : DualVotes {
+  using DualVotes::DualVotes;
+
+  FloatView w_out_floats{w_out, J* H* D, in.threads};
+  Array u_hat = in.array(in.result_or_gradient(), {B, I, J, D});
   Index q_stride = 0;
   float* q = read_q(in, B, I* H, q_stride);
 
@@ -33,13 +33,13 @@ struct Predictions {
   }
 };
 
-inline void prediction_vectors_forward(Arguments& in) {
+inline void prediction_vectors_forward(const Arguments& in) {
   const Predictions u{in};
   u.projection.forward(u.q);
   const Index stride = padded(u.width);
   const Buffer weights(u.H * stride);
   for (Index j = 0; j < u.J; ++j) {
-    for (Index h = 0; h < u.H; ++h) copy(weights + h * stride + j * u.D, u.w_out + (j * u.H + h) * u.D, u.D);
+    for (Index h = 0; h < u.H; ++h) copy(weights + h * stride + j * u.D, u.w_out_floats + (j * u.H + h) * u.D, u.D);
   }
   u.split().run([&](Index begin, Index end) {
     const Index block = std::min(u.kBlock, end - begin);
@@ -54,15 +54,14 @@ inline void prediction_vectors_forward(Arguments& in) {
   });
 }
 
-inline void prediction_vectors_backward(Arguments& in) {
+inline void prediction_vectors_backward(const Arguments& in) {
   const Predictions u{in};
   const Index H = u.H, D = u.D, stride = padded(H);
-  const Array grad_p = in.array({u.B, u.I, u.K}, optional), grad_w_in = in.array({u.I, u.K, H}, optional);
-  const Array grad_w_out = in.array({u.J, H, D}, optional);
+  const Array grad_p = u.grad_p, grad_w_in = u.grad_w_in, grad_w_out = u.grad_w_out;
 
   const Buffer grad_q(grad_p || grad_w_in ? u.B * u.q_stride : 0);
   const Buffer weights(u.width * stride), grad_weights(u.width * H);  // both [J·D, H]
-  for (Index j = 0; j < u.J; ++j) transpose(weights + j * D * stride, stride, u.w_out + j * H * D, D, H, D);
+  for (Index j = 0; j < u.J; ++j) transpose(weights + j * D * stride, stride, u.w_out_floats + j * H * D, D, H, D);
   u.split().sum(grad_weights, u.width * H, [&](Index begin, Index end, float* sum) {
     const Index block = std::min(u.kBlock, end - begin);
     const Buffer q(block * H);

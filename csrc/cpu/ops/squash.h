@@ -1,23 +1,20 @@
 // squash of x [outer, width, inner] along its middle axis: the gradient if there is a `grad`, or else the value.
 #pragma once
 
+#include "../../common/calls.h"
 #include "../simd/dtypes.h"
 #include "../simd/rescale.h"
 
 namespace absacap::ISA {
 
-struct SquashCall {
-  Arguments& in;
-  Index outer = in.size(), width = in.size(), inner = in.size();
-  Squash curve{in.real()};
-  Array x = in.array({outer, width, inner});
-  Array grad = in.array({outer, width, inner}, optional);
-  Array out = in.array({outer, width, inner});
+struct Squashing : SquashCall {
+  using SquashCall::SquashCall;
 
+  Squash curve{c};
   Index tile = round_up(ceil_div(2048, width), 16);  // vectors that are staged at once
 };
 
-inline void squash_rows(const SquashCall& s) {
+inline void squash_rows(const Squashing& s) {
   Split(s.in.threads, s.outer, 3 * kWorkPerFloat * s.width).run([&](Index begin, Index end) {
     const Index capacity = std::min(s.tile, end - begin) * s.width;
     const Window x(s.x, capacity), grad(s.grad, capacity), out(s.out, capacity);
@@ -30,7 +27,7 @@ inline void squash_rows(const SquashCall& s) {
 }
 
 // Tiles of columns are transposed into rows and back, in the first-level cache.
-inline void squash_columns(const SquashCall& s) {
+inline void squash_columns(const Squashing& s) {
   const Index tile = std::min(s.tile, s.inner), tiles = ceil_div(s.inner, tile), capacity = tile * s.width;
   Split(s.in.threads, s.outer * tiles, 6 * kWorkPerFloat * capacity).run([&](Index begin, Index end) {
     const Buffer staging(capacity), x(capacity), grad(s.grad ? capacity : 0), out(capacity);
@@ -51,8 +48,8 @@ inline void squash_columns(const SquashCall& s) {
   });
 }
 
-inline void squash(Arguments& in) {
-  const SquashCall s{in};
+inline void squash(const Arguments& in) {
+  const Squashing s{in};
   s.inner == 1 ? squash_rows(s) : squash_columns(s);
 }
 

@@ -6,12 +6,12 @@
 namespace absacap::ISA {
 
 struct Dense {
-  Arguments& in;
+  const Arguments& in;
   Routing r{in};
-  Index K = in.size();
-  Array p = in.array({r.B, r.I, K});
+  Index K = in.size("K");
+  Array p = in.array("p", {r.B, r.I, K});
   Index weight_count = r.J * r.I * r.D * K;
-  FloatView weight{in.array({r.J, r.I, r.D, K}), weight_count, in.threads};
+  FloatView weight{in.array("weight", {r.J, r.I, r.D, K}), weight_count, in.threads};
 
   Index weight_at(Index j, Index i) const { return (j * r.I + i) * r.D * K; }
 

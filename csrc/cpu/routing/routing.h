@@ -9,12 +9,11 @@
 // each pass are saved: backward rebuilds the keys from them, and the couplings from the keys.
 #pragma once
 
+#include "../../common/calls.h"
 #include "../simd/dtypes.h"
 #include "../simd/rescale.h"
 
 namespace absacap::ISA {
-
-enum class Probe { raw, squash, unit };
 
 // Consecutive samples, and the threads that their sweeps may use.
 struct Samples {
@@ -27,17 +26,11 @@ struct Samples {
   }
 };
 
-struct Routing {
-  Arguments& in;
-  Index B = in.size(), I = in.size(), J = in.size(), D = in.size(), passes = in.size();
-  Squash squash{in.real()};
-  bool accumulate = in.flag();
-  Probe probe = static_cast<Probe>(in.integer());
-  bool detach = in.flag();
-  const std::uint8_t* mask = in.mask({B, I});
-  Array result = in.array({B, J, D});  // in backward, its gradient
-  Array coupling = in.array({B, I, J}, optional);
-  float* sums = in.floats({passes, B, J, D});
+struct Routing : RoutingCall {
+  using RoutingCall::RoutingCall;
+
+  Squash squash{c};
+  float* sums = in.floats("sums", {passes, B, J, D});
 
   Index state = J * D;  // floats per sample and pass
   // The earliest pass whose sums have a gradient, and the earliest of those with a softmax.

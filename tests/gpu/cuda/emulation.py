@@ -41,24 +41,19 @@ def _server():
 _CLIENT = client.Client(_server)
 
 
-def _described(value):
-    if isinstance(value, torch.Tensor):
-        return client._TYPES.index(value.dtype), value.data_ptr() % 16, value
-    return (0,) if value is None else (client._TYPES.index(int if isinstance(value, int) else float), value)
-
-
 @contextmanager
 def emulated():
     """Makes backend="cuda" take CPU tensors. Yields a list that gets each call's number of launches."""
     launches = []
 
-    def run(kernel, like, *arguments):
+    def run(kernel, call, tensors):
         count = torch.zeros(1, dtype=torch.int64)
-        _CLIENT._run(kernel, count, len(arguments), *(part for value in arguments for part in _described(value)))
+        offsets = {f"{name}.misalignment": t.data_ptr() % 16 for name, t in tensors.items() if t is not None}
+        _CLIENT._run(kernel, call.parameters | offsets, tensors | {"launches": count})
         launches.append(int(count))
 
     with (
-        mock.patch.multiple(cuda, problem=lambda: None, refusal=cuda.limits.refusal),
+        mock.patch.multiple(cuda, why_unavailable=lambda: None, why_not_on=lambda device: None),
         mock.patch.object(cuda.native, "run", run),
     ):
         yield launches

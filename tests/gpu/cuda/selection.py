@@ -6,18 +6,18 @@ import pytest
 import torch
 
 from absacap_kernels import cuda
+from absacap_kernels.core import dispatch
 
 
 def within_limits(case, dtype):
-    if case.op not in cuda.limits.OPS:
+    if not dispatch.has_launcher("cuda", case.op):
         return False
-    shapes = {name: torch.empty([case.sizes[a] for a in axes], device="meta") for name, axes in case.floats.items()}
-    tensors = [shapes[case.first], shapes.get("w_in"), shapes.get("w_out")]
-    return cuda.limits.refusal(case.op, tensors, (None, case.options.get("dim", -1))) is None
+    launcher = dispatch.launcher("cuda", case.op)
+    return not (hasattr(launcher, "exceeded_limit") and launcher.exceeded_limit(case.call(dtype)))
 
 
 def real_gpu():
     if not torch.cuda.is_available() or torch.version.hip:
         pytest.skip("needs an NVIDIA GPU")
-    assert cuda.problem() is None
+    assert cuda.why_unavailable() is None
     return nullcontext()

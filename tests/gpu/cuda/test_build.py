@@ -12,6 +12,8 @@ from csrc import toolchain
 
 from ...support.harness.servers import require
 
+_SQUASH = {"stream": 0, "outer": 2, "width": 3, "inner": 1, "c": 0.5}
+
 ARCHITECTURES = ("sm_80", "sm_90")
 
 
@@ -47,7 +49,7 @@ def test_the_extension_is_built_wherever_nvcc_is_and_checks_its_arguments():
     assert toolkit >= 11080
     x = torch.ones(2, 3)
     with pytest.raises(ValueError, match="not a tensor of the expected size"):
-        native.extension().run("squash", (0, 2, 4, 1, 0.5, x, None, x))
+        native.extension().run("squash", _SQUASH | {"width": 4}, {"x": x, "result": x})
 
 
 def test_a_launch_that_fails_raises():
@@ -56,7 +58,7 @@ def test_a_launch_that_fails_raises():
         pytest.skip("needs a machine without a CUDA driver")
     x = torch.ones(2, 3)
     with pytest.raises(RuntimeError, match=r"CUDA launch failed: .*driver"):
-        native.extension().run("squash", (0, 2, 3, 1, 0.5, x, None, x))
+        native.extension().run("squash", _SQUASH, {"x": x, "result": x})
 
 
 @pytest.mark.parametrize(
@@ -84,5 +86,5 @@ def test_why_a_machine_cannot_run_the_kernels(monkeypatch, capabilities, build, 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(capabilities))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
     monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
-    found = native.problem.__wrapped__()
+    found = native.why_unavailable.__wrapped__()
     assert found is None if reason is None else reason in found

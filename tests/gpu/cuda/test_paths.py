@@ -1,5 +1,6 @@
 """Shapes that reach the paths of the CUDA kernels which the table of cases does not, emulated and on a GPU."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -8,7 +9,7 @@ import torch
 
 from absacap_kernels import RoutingRule, dual_routing
 from absacap_kernels.core import dispatch
-from absacap_kernels.cuda import limits
+from absacap_kernels.cuda import squash
 
 from ...support.cases import find
 from ...support.driver import FLOAT32, Truth, differentiate, over, run, truth
@@ -46,7 +47,7 @@ DUAL = [
 # Rows of 16-byte, 8-byte and single-element pieces, in either dtype, that fill a warp or need several turns of it.
 ROWS = [Case("squash", f"rows-{width}", {"B": 21, "D": width}) for width in (2, 12, 31, 33, 128, 130, 256, 260, 1032)]
 COLUMNS = [Case("squash", f"columns-{inner}", {"B": 70, "D": 7, "I": inner}, {"dim": 1}) for inner in (2, 12, 40)]
-WIDEST = Case("squash", "widest", {"B": 1, "D": limits.WIDEST_SQUASH, "I": 2}, {"dim": 1})
+WIDEST = Case("squash", "widest", {"B": 1, "D": squash.WIDEST, "I": 2}, {"dim": 1})
 MASKS = [Case("local_context_mask", f"words-{d}", {"B": 3, "n": 300, "d": d}, {"window": 40}) for d in (7, 34, 36)]
 
 
@@ -83,8 +84,8 @@ def test_spans_out_of_range_touch_no_foreign_memory(target, case, dtype, window)
     """Values in GPU tensors are not checked, so the launcher is called as it would be there."""
     x = case.inputs(dtype, target.device)["x"]
     start, length = torch.cartesian_prod(*[torch.tensor([-(2**63), 16, 2**63 - 1], device=x.device)] * 2).T.contiguous()
-    out = torch.full_like(x, torch.nan)
-    dispatch.launcher("cuda", case.op).forward([out], x, start, length, window)
+    out, call = torch.full_like(x, torch.nan), replace(case.with_options(window=window).call(dtype), device=x.device)
+    dispatch.launcher("cuda", case.op).forward(call, x=x, start=start, length=length, result=out)
     assert ((out == x).all(2) | (out == 0).all(2)).all()
 
 

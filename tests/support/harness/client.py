@@ -1,7 +1,8 @@
 """Stands in for `native.run`, and sends each call to a server.
 
 A call is three int64 (the name's length, the threads, the number of arguments), the name, and each argument: its
-`Type`, integer, real and size in bytes, then a tensor's bytes. The reply is the bytes of every tensor, inputs too.
+`Type`, integer and real, the sizes of its name and of its bytes, then those two. The reply is the bytes of every
+tensor and string, inputs too.
 """
 
 import atexit
@@ -17,7 +18,7 @@ import torch
 
 from absacap_kernels.cpu import native
 
-_TYPES = (type(None), int, float, torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool)
+_TYPES = (type(None), int, float, torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.bool, str)
 # Scratch memory starts as NaN. The leak checker needs ptrace, which containers often forbid.
 _ASAN_OPTIONS = "malloc_fill_byte=255:max_malloc_fill_size=1000000000:detect_leaks=0"
 
@@ -28,13 +29,21 @@ def _extent(tensor):
     return (last + 1) * tensor.itemsize if tensor.numel() else 0
 
 
-def _encode(value):
+def _encode(name, value):
+    kind, integer, real, data = _TYPES.index(type(None)), 0, 0, b""
     if isinstance(value, torch.Tensor):
-        field = struct.pack("qqdq", _TYPES.index(value.dtype), value.numel(), 0, _extent(value))
-        return field + ctypes.string_at(value.data_ptr(), _extent(value))
-    if isinstance(value, int):
-        return struct.pack("qqdq", _TYPES.index(int), value, 0, 0)
-    return struct.pack("qqdq", _TYPES.index(type(value)), 0, value or 0, 0)
+        kind, integer, data = (
+            _TYPES.index(value.dtype),
+            value.numel(),
+            ctypes.string_at(value.data_ptr(), _extent(value)),
+        )
+    elif isinstance(value, str):
+        kind, integer, data = _TYPES.index(str), len(value), value.encode()
+    elif isinstance(value, int):
+        kind, integer = _TYPES.index(int), value
+    elif value is not None:
+        kind, real = _TYPES.index(float), value
+    return struct.pack("qqdqq", kind, integer, real, len(name), len(data)) + name.encode() + data
 
 
 class Client:
@@ -53,17 +62,20 @@ class Client:
             )
         return mock.patch.object(native, "run", self._run)
 
-    def _run(self, kernel, *arguments):
+    def _run(self, kernel, parameters, tensors):
         self.select()  # a fault ends the server, and hypothesis then calls again
+        arguments = parameters | tensors
         header = struct.pack("qqq", len(kernel), torch.get_num_threads(), len(arguments)) + kernel.encode()
         with suppress(BrokenPipeError):
-            self._process.stdin.write(b"".join([header, *map(_encode, arguments)]))
+            self._process.stdin.write(b"".join([header, *map(_encode, arguments, arguments.values())]))
             self._process.stdin.flush()
-        for tensor in filter(torch.is_tensor, arguments):
-            reply = self._process.stdout.read(_extent(tensor))
-            if len(reply) < _extent(tensor):
+        for value in arguments.values():
+            size = _extent(value) if torch.is_tensor(value) else len(value) if isinstance(value, str) else 0
+            reply = self._process.stdout.read(size)
+            if len(reply) < size:
                 raise AssertionError(f"{kernel} ended its process: {self._stop()}")
-            ctypes.memmove(tensor.data_ptr(), reply, len(reply))
+            if torch.is_tensor(value):
+                ctypes.memmove(value.data_ptr(), reply, size)
 
     def _stop(self):
         """Returns the server's last words."""

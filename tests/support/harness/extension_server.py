@@ -20,20 +20,21 @@ def load(path):
 
 
 def receive_argument(source, buffers):
-    kind, integer, real, size = struct.unpack("qqdq", source.read(32))
+    """Its name and its value."""
+    kind, integer, real, name_size, size = struct.unpack("qqdqq", source.read(40))
+    name, buffer = source.read(name_size).decode(), ctypes.create_string_buffer(source.read(size), size)
+    buffers.append(buffer)
     if kind not in DTYPES:
-        return (None, integer, real)[kind]
-    buffers.append(ctypes.create_string_buffer(source.read(size), size))
-    address = ctypes.addressof(buffers[-1])
-    return SimpleNamespace(dtype=DTYPES[kind], numel=lambda: integer, data_ptr=lambda: address)
+        return name, {0: None, 1: integer, 2: real, 8: buffer.raw.decode()}[kind]
+    return name, SimpleNamespace(dtype=DTYPES[kind], numel=lambda: integer, data_ptr=lambda: ctypes.addressof(buffer))
 
 
 def serve(extension, source, sink):
     while header := source.read(24):
         name_bytes, threads, count = struct.unpack("qqq", header)
         name, buffers = source.read(name_bytes).decode(), []
-        arguments = tuple(receive_argument(source, buffers) for _ in range(count))
-        extension.run(name, extension.instruction_sets()[-1], threads, arguments)
+        arguments = dict(receive_argument(source, buffers) for _ in range(count))
+        extension.run(name, extension.instruction_sets()[-1], threads, {}, arguments)
         sink.write(b"".join(buffer.raw for buffer in buffers))
         sink.flush()
 

@@ -17,7 +17,7 @@ struct Call {
 struct Field {
   Index type, integer;
   double real;
-  Index bytes;
+  Index name_bytes, bytes;
 };
 struct Tensor {
   std::unique_ptr<char[]> data;
@@ -32,18 +32,21 @@ void serve(const Call& call) {
   std::string name(call.name_bytes, ' ');
   receive(name.data(), call.name_bytes);
   std::vector<Argument> list;
+  std::vector<std::string> names(call.arguments);
   std::vector<Tensor> tensors;
   for (Index n = 0; n < call.arguments; ++n) {
     Field field;
     receive(&field, sizeof field);
-    list.push_back({static_cast<Type>(field.type), field.integer, field.real});
+    names[n].resize(field.name_bytes);
+    receive(names[n].data(), field.name_bytes);
+    list.push_back({names[n], static_cast<Type>(field.type), field.integer, field.real});
     if (!field.bytes) continue;
     tensors.push_back({std::make_unique<char[]>(field.bytes), field.bytes});
     receive(list.back().data = tensors.back().data.get(), field.bytes);
   }
   const Kernel kernel = baseline::find_kernel(name);
   if (!kernel) throw std::runtime_error("no kernel " + name);
-  Arguments arguments(list.data(), call.arguments, static_cast<int>(call.threads));
+  const Arguments arguments(list.data(), call.arguments, static_cast<int>(call.threads));
   kernel(arguments);
   for (const Tensor& tensor : tensors) std::fwrite(tensor.data.get(), tensor.bytes, 1, stdout);
   std::fflush(stdout);

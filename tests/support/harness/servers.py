@@ -65,6 +65,6 @@ def extension_on(processor):
     if platform.machine() != "x86_64":
         pytest.skip("the extension is not built for x86-64")
     require("qemu-x86_64")
-    assert native.PROBLEM is None
+    assert native.LOAD_ERROR is None
     python = [sys.executable, "-I", "-S"]
     return ["qemu-x86_64", "-cpu", processor, *python, _HERE / "extension_server.py", native.extension.__file__]

@@ -1,7 +1,7 @@
 // Lets harness/server.cpp serve the CUDA kernels. Each call runs in both thread orders, which must give the same bits.
 //
-// A call is an int64 tensor that receives the number of launches, the number of arguments, and each argument after
-// its `Type`. A tensor also comes after its address modulo 16, which the kernel's copy then has too.
+// The int64 tensor "launches" receives their number. A tensor NAME comes with the integer NAME.misalignment, its
+// address modulo 16, which the kernel's copy then has too.
 #include <sanitizer/asan_interface.h>
 
 #include <memory>
@@ -20,25 +20,18 @@ struct Given {
   Index bytes = 0, misalignment = 0;
 };
 
-Given read(Arguments& in) {
-  const Type type = static_cast<Type>(in.integer());
-  if (type == Type::none) return {};
-  if (type == Type::integer) return {{type, in.integer()}};
-  if (type == Type::real) return {{type, 0, in.real()}};
-  const Index misalignment = in.integer(), count = in.peek_elements();
-  const auto tensor = [&](const void* data, Index element_bytes) {
-    return Given{{type, count, 0, const_cast<void*>(data)}, count * element_bytes, misalignment};
-  };
-  if (type == Type::int64) return tensor(in.indices({count}), 8);
-  if (type == Type::boolean) return tensor(in.mask({count}), 1);
-  const Array array = in.array({count});
-  return tensor(array.data, array.element_bytes());
+Given describe(const Arguments& in, const Argument& argument) {
+  const std::string misalignment = std::string(argument.name) + ".misalignment";
+  if (!in.has(misalignment)) return {argument};
+  const Type type = argument.type;
+  const Index element_bytes = type == Type::int64 ? 8 : type == Type::boolean ? 1 : type == Type::float32 ? 4 : 2;
+  return {argument, argument.integer * element_bytes, in.integer(misalignment)};
 }
 
 // Runs the kernel on its own copies of the tensors, each of which ends where its allocation does.
 struct Outcome {
   std::vector<std::unique_ptr<char[]>> allocations;
-  std::vector<Argument> list{{Type::integer, kStream}};
+  std::vector<Argument> list{{"stream", Type::integer, kStream}};
 
   Outcome(Kernel kernel, const std::vector<Given>& given, bool descending) {
     for (const auto& [argument, bytes, misalignment] : given) {
@@ -56,17 +49,17 @@ struct Outcome {
 
 Kernel chosen;
 
-void run_in_both_orders(Arguments& in) {
-  Index* const launches = const_cast<Index*>(in.indices({1}));
-  std::vector<Given> given(in.size());
-  for (Given& one : given) one = read(in);
+void run_in_both_orders(const Arguments& in) {
+  Index* const launches = in.indices("launches", {1});
+  std::vector<Given> given;
+  for (const Argument& argument : in) given.push_back(describe(in, argument));
   const Outcome ascending(chosen, given, false), descending(chosen, given, true);
   *launches = emulator::run.launches;
   for (std::size_t n = 0; n < given.size(); ++n) {
     if (!given[n].bytes) continue;
     const void* const found = ascending.list[n + 1].data;
     if (std::memcmp(found, descending.list[n + 1].data, given[n].bytes)) {
-      throw std::runtime_error("a race: argument " + std::to_string(n) + " depends on the order of threads");
+      throw std::runtime_error("a race: " + std::string(given[n].argument.name) + " depends on the order of threads");
     }
     std::memcpy(given[n].argument.data, found, given[n].bytes);
   }

@@ -1,0 +1,113 @@
+"""What an op is, and what one call of it is, in names that every back end shares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .checks import check_devices
+
+Shape = Sequence[int]
+Tensors = Sequence[Any]  # in the order of `Description.names`; an optional one may be None
+Noise = Callable[..., Tensor]  # noise(*shape) gives seeded values with a deviation of 0.3
+SymInt = Annotated[int, "SymInt"]  # an option that a compiled graph may vary
+
+
+class Saved(NamedTuple):
+    """A tensor of the state, for when its shape is not enough because it is not float32."""
+
+    shape: Shape
+    dtype: torch.dtype
+
+
+State = Mapping[str, Shape | Saved | None]
+
+
+class NoOptions(NamedTuple):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class Description:
+    """One op. Its names are those of the launchers' keywords, of the C++ parameters and of its `absacap::` schema.
+
+    Attributes:
+        inputs, constants: The tensors that take a gradient, and those that do not. A final "?" makes one optional.
+        options: A NamedTuple of numbers, flags and strings, which the public function has checked.
+        measure: `(options, **tensors)`. Checks dtypes and shapes, and returns the sizes as a NamedTuple. A call like an
+            earlier one is not measured again, so it reads no values.
+        check_values: `(sizes, **tensors)`. Runs on every call.
+        results: All that the op can return. Each has the first input's dtype.
+        without_gradient: The results that are constants to autograd.
+        result_shapes: `(sizes, options)`. The shape of each result that this call returns, in order.
+        reference: `(**tensors, **options)`. Returns the only result of the call, or a tuple of its results.
+        function, samples: The public function, and as few sets of its keywords as reach each back end's kernels. The
+            self-check and the check at first use run them, and Triton compiles for each while the user waits.
+        self_adjoint: The op is linear in its first tensor and is its own backward, so it saves no activation.
+        strided: The launchers take inputs with any strides, as long as the last is 1.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    constants: tuple[str, ...] = ()
+    options: Any = NoOptions
+    measure: Callable[..., Any]
+    check_values: Callable[..., None] | None = None
+    results: tuple[str, ...] = ("result",)
+    without_gradient: tuple[str, ...] = ()
+    result_shapes: Callable[[Any, Any], dict[str, Shape]]
+    reference: Callable[..., Any]
+    function: Callable[..., Any] | None = None
+    samples: Callable[[Noise], list[dict[str, Any]]] | None = None
+    self_adjoint: bool = False
+    strided: bool = False
+
+    def __post_init__(self) -> None:
+        self.names = tuple(name.removesuffix("?") for name in (*self.inputs, *self.constants))
+        self.input_gradients = tuple(f"grad_{name}" for name in self.names[: len(self.inputs)])
+        self.differentiable_results = tuple(name for name in self.results if name not in self.without_gradient)
+        self.result_gradients = tuple(f"grad_{name}" for name in self.differentiable_results)
+        OPS[self.name] = self
+
+    def named(self, tensors: Tensors) -> dict[str, Any]:
+        return dict(zip(self.names, tensors, strict=True))
+
+    def describe(self, tensors: Tensors, options: Any) -> "Call":
+        """Checks all but the values, and whether the dtypes agree."""
+        named = self.named(tensors)
+        sizes = self.measure(options, **named)
+        check_devices(self.names, tensors)
+        dtypes = {name: tensor.dtype for name, tensor in named.items() if tensor is not None}
+        return Call(self, sizes, options, dtypes, tensors[0].dtype, tensors[0].device)
+
+    def run_reference(self, tensors: Tensors, options: Any) -> Any:
+        return self.reference(**self.named(tensors), **dict(zip(options._fields, options, strict=True)))
+
+
+OPS: dict[str, Description] = {}
+
+
+@dataclass(eq=False)
+class Call:
+    """All that is known of a call without reading its tensors. Under a compiler the sizes may be symbolic.
+
+    Attributes:
+        dtypes: Of each tensor that was given, so `"mask" in call.dtypes` tells whether there is a mask.
+        dtype: The first input's, and so the results'.
+    """
+
+    op: Description
+    sizes: Any
+    options: Any
+    dtypes: dict[str, torch.dtype]
+    dtype: torch.dtype
+    device: torch.device
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The sizes and options, as the structs in csrc/common read them."""
+        named = self.sizes._asdict() | self.options._asdict()
+        return {name: value for name, value in named.items() if isinstance(value, int | float | str)}

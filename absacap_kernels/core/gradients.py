@@ -1,0 +1,108 @@
+"""Joins a plan to autograd."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import modes
+from .description import Tensors
+from .plan import Plan
+
+
+def save(ctx: Any, plan: Plan, tensors: Tensors, outputs: Sequence[Tensor]) -> None:
+    ctx.plan = plan
+    if plan.op.self_adjoint:
+        ctx.save_for_backward(None, *tensors[1:])
+    else:
+        ctx.save_for_backward(*tensors, *outputs[len(plan.results) :])
+
+
+def mark_constants(ctx: Any, plan: Plan, outputs: Sequence[Tensor]) -> None:
+    """For a call with several outputs, of which any may then get None for a gradient."""
+    names = (*plan.results, *plan.state)
+    ctx.mark_non_differentiable(
+        *(output for name, output in zip(names, outputs, strict=False) if name not in plan.op.differentiable_results)
+    )
+    ctx.set_materialize_grads(False)
+
+
+def differentiate(ctx: Any, grads: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:
+    """One gradient per input, from those of the outputs, by the shortest path that is safe."""
+    plan, saved = ctx.plan, ctx.saved_tensors
+    op, options = plan.op, plan.call.options
+    tensors, state = saved[: len(op.names)], saved[len(op.names) :]
+    if len(op.differentiable_results) == 1:
+        upstream = grads[:1]
+    else:
+        by_name = dict(zip(plan.results, grads, strict=False))
+        upstream = [by_name.get(name) for name in op.differentiable_results]
+    given = batched = False
+    for grad in upstream:
+        if grad is not None:
+            given, batched = True, batched or not modes.has_storage(grad)  # as with is_grads_batched
+    if not given:
+        return [None] * len(op.inputs)
+    if op.self_adjoint:
+        operands = (*upstream, *tensors[1:])
+        if batched:
+            return [op.run_reference(operands, options)]
+        return [
+            op.run(plan, operands) if modes.is_plain_eager(operands) else op.record(plan.backend, operands, options)
+        ]
+    once = not (batched or torch.is_grad_enabled())
+    if once and modes.is_plain_eager((*upstream, *saved)):
+        found: list[Tensor | None] = plan.backward(upstream, state, wanted, tensors, any_strides=True)
+        return found
+    if not once or modes.needs_reference():
+        return _differentiate_reference(plan, upstream, wanted, tensors)
+    recorded = iter(op.registered_backward(*upstream, state, wanted, *tensors, *options, plan.backend))
+    return [next(recorded) if want else None for want in wanted]
+
+
+def _differentiate_reference(
+    plan: Plan, upstream: Tensors, wanted: Sequence[bool], tensors: Tensors
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases keep the gradients apart when one tensor is passed twice, or feeds another argument.
+        aliases: Tensors = [t if t is None else t.view_as(t) for t in tensors]
+        results = plan.op.run_reference(aliases, plan.call.options)
+        by_name = dict(zip(plan.results, results if isinstance(results, tuple) else (results,), strict=True))
+        pairs = [
+            (by_name[name], grad)
+            for name, grad in zip(plan.op.differentiable_results, upstream, strict=True)
+            if grad is not None and by_name[name].requires_grad
+        ]
+        if not pairs:
+            return [None] * len(wanted)
+        outputs, grads = zip(*pairs, strict=True)
+        inputs = [alias for alias, want in zip(aliases, wanted, strict=False) if want]
+        found = iter(torch.autograd.grad(outputs, inputs, grads, create_graph=create_graph, allow_unused=True))
+    return [next(found) if want else None for want in wanted]
+
+
+class _Direct(torch.autograd.Function):
+    """Eager autograd without the dispatcher, whose cost would exceed a small kernel's."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, *tensors: Any) -> Any:
+        outputs = plan.forward(tensors)
+        save(ctx, plan, tensors, outputs)
+        if len(plan.results) == 1:
+            return outputs[0]
+        results = tuple(outputs[: len(plan.results)])
+        mark_constants(ctx, plan, results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        op = ctx.plan.op
+        found = differentiate(ctx, grads, ctx.needs_input_grad[1 : 1 + len(op.inputs)])
+        return None, *found, *[None] * len(op.constants)
+
+
+# Function.apply's Python layer serves only torch.func, which takes the reference, and costs as much as a tiny kernel.
+apply_directly = super(torch.autograd.Function, _Direct).apply
