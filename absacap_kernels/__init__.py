@@ -9,12 +9,15 @@ from .ops.local_context_mask import local_context_mask
 from .ops.margin_loss import margin_loss
 from .ops.pooled_attention import pooled_attention
 from .ops.prediction_vectors import prediction_vectors
+from .ops.routing_pass import routing_pass
 from .ops.squash import squash
+from .ops.votes import Votes
 from .rules import RoutingRule
 
 __all__ = [
     "CapsuleRouting",
     "RoutingRule",
+    "Votes",
     "dense_routing",
     "dual_routing",
     "dynamic_routing",
@@ -23,5 +26,6 @@ __all__ = [
     "margin_loss",
     "pooled_attention",
     "prediction_vectors",
+    "routing_pass",
     "squash",
 ]

@@ -13,7 +13,7 @@ from absacap_kernels.core import dispatch
 from absacap_kernels.cpu import native
 
 from ..support.cases import CASES, CORE, ONE_OF_EACH, find
-from ..support.driver import FLOAT32, citizen_kernels, differentiate, function, over, run, truth
+from ..support.driver import FLOAT32, citizen_kernels, differentiate, function, over, run, serves, truth
 from ..support.harness import servers
 from ..support.machine import expected_instruction_sets
 from ..support.operands import OPS
@@ -62,7 +62,7 @@ def test_an_older_processor_gets_only_what_it_can_run(processor, expected):
     assert listing.stdout.strip() == expected
 
 
-@_each([case for case in CASES if case.fused and not case.large])
+@_each([case for case in CASES if serves(CPU, case, torch.float32) and not case.large])
 @pytest.mark.filterwarnings("error")
 def test_auto_runs_native_code_forward_and_backward(case, native_calls):
     for dtype in FUSED_DTYPES:
@@ -73,7 +73,7 @@ def test_auto_runs_native_code_forward_and_backward(case, native_calls):
         assert native_calls.call_count > 2 * forward_calls > 0
 
 
-@_each(CORE)
+@_each([case for case in CORE if serves(CPU, case, torch.float32)])
 def test_the_cpu_kernels_leave_no_arithmetic_to_pytorch(case):
     def arithmetic(target):
         inputs, upstream = case.inputs(), torch.ones_like(truth(case, torch.float32).plain["output"])
@@ -99,8 +99,9 @@ def test_auto_serves_what_is_not_fused(case):
 
 @over([find("dual_routing", "masked")], FLOAT32, where=citizen_kernels)
 def test_an_explicit_back_end_says_why_it_cannot_serve(target, case, dtype):
+    served = [other for other in ONE_OF_EACH if dispatch.has_launcher(target.backend, other.op)]
     refused = [(other, dtype, "prior" if other.prior else "softmax_over") for other in UNFUSED]
-    for other, other_dtype, reason in [*refused, *((other, torch.float64, "float64") for other in ONE_OF_EACH)]:
+    for other, other_dtype, reason in [*refused, *((other, torch.float64, "float64") for other in served)]:
         with pytest.raises(RuntimeError, match=f"backend='{target.backend}' cannot serve {other.op}: .*{reason}"):
             function(target, other)(**other.inputs(other_dtype, target.device))
 

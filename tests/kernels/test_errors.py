@@ -47,7 +47,7 @@ def test_what_is_no_dense_tensor_of_a_fitting_dtype(case, name):
         _assert_refused(case, name, tensor.to(wrong), str(wrong))
 
 
-@_over_tensors([(case, name) for case, name in TENSORS if case.op != "squash"])
+@_over_tensors([(case, name) for case, name in LATER_TENSORS])
 def test_too_many_axes(case, name):
     tensor = case.inputs()[name][..., None, None]
     _assert_refused(case, name, tensor, re.escape(str(list(tensor.shape))))
@@ -60,7 +60,8 @@ def test_a_size_that_disagrees_with_an_earlier_tensor(case, name):
     shared = [dim for dim, axis in enumerate(case.axes[name]) if axis in known]
     assert shared
     for dim in shared:
-        for wrong in (tensor.narrow(dim, 0, 1), torch.cat([tensor, tensor], dim)):  # the first would broadcast
+        broadcast = [] if name == "prior" else [tensor.narrow(dim, 0, 1)]  # only a prior may
+        for wrong in (*broadcast, torch.cat([tensor, tensor], dim)):
             _assert_refused(case, name, wrong, re.escape(str(list(wrong.shape))))
 
 
@@ -80,6 +81,11 @@ BAD_OPTIONS = {
     "local_context_mask": {"window": [-1, 1.5, None, True]},
     "guided_routing": {"scale": [math.nan, math.inf, 1e39, "1", None, True]},
     "pooled_attention": {"window": [-1, 1.5, None, True]},
+    "routing_pass": {
+        "softmax_over": ["input", "none", 1],
+        "key": ["squash", None, 0, -1.0, math.nan, True],
+        **{name: [1, None] for name in ("variance", "detach", "return_coupling")},
+    },
     "margin_loss": {
         "reduction": ["average", None],
         **{name: [math.nan, math.inf, "0.5"] for name in ("m_pos", "m_neg", "down_weight")},

@@ -156,7 +156,8 @@ def test_tiny_and_huge_upstream_gradients(target, case, dtype, scale):
 @over(CORE + [find(op, name) for op in ROUTING for name in ("prior", "softmax-over-inputs")])
 def test_each_axis_may_be_empty(target, case, dtype):
     for axis in case.sizes:
-        if (axis, case.axes.get("target")) != ("J", "B"):  # no class index would be in range
+        # No class index would be in range, and tied votes need an output.
+        if axis != "J" or not (case.axes.get("target") == "B" or "outputs" in case.options):
             empty = case.resized(**{axis: 0})
             inputs = empty.inputs(dtype)
             Truth.of(empty, inputs).check(run(target, empty, inputs))

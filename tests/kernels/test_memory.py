@@ -18,7 +18,10 @@ from ..support.driver import FLOAT32, Truth, citizens, function, kernels, over
 from ..support.operands import ROUTING
 
 # For each op, the products of sizes that must be no term of what it saves.
-FORBIDDEN = dict.fromkeys(ROUTING, ("BIJ",)) | {"guided_routing": ("nD",), "pooled_attention": ("mn",)}
+FORBIDDEN = dict.fromkeys((*ROUTING, "routing_pass"), ("BIJ",)) | {
+    "guided_routing": ("nD",),
+    "pooled_attention": ("mn",),
+}
 
 
 def _bytes_saved(target, case):

@@ -25,7 +25,9 @@ AXES = {
     "guided_routing": "BnJD",
     "pooled_attention": "BNmnd",
     "margin_loss": "BJD",
+    "routing_pass": "BIJ",
 }
+VOTE_AXES = {"given": "D", "tied": "D", "dense": "KD", "shared": "KD", "dual": "KHD", "pose": "abc"}
 RULES = st.builds(
     RoutingRule,
     st.sampled_from([0.5, 1.0, 3.0]),
@@ -48,13 +50,31 @@ def _options(op):
     }[op]
 
 
+def _sizes(random, axes):
+    """Up to two axes are long enough for several vectors and tiles."""
+    long = set(random.sample(axes, 2)) - set("abc")
+    return {axis: random.randint(1, (140 if axis in "Imn" else 50) if axis in long else 6) for axis in axes}
+
+
+def _random_pass(random):
+    kind, over = random.choice(list(VOTE_AXES)), random.choice(["outputs", "outputs", "inputs", "inputs", None])
+    options = {"kind": kind, "softmax_over": over, "key": random.choice(["raw", "raw", "unit", 0.5])}
+    options |= {flag: random.random() < 0.4 for flag in ("variance", "detach", "return_coupling")}
+    options["variance"] &= over is not None  # couplings of both signs can have a mass near 0
+    extras = [random.choice(["", "query", "query", "query precision"]), random.choice(["", "gate"])]
+    extras += [random.choice(["", "offset"])] if kind == "pose" else []
+    prior = random.choice([None, "".join(random.choice([axis, axis, "1"]) for axis in "BIJ")])
+    sizes, mask = _sizes(random, "BIJ" + VOTE_AXES[kind]), random.choice([None, "holes", "padding"])
+    return Case("routing_pass", "random", sizes, options, mask, prior, " ".join(extras), seed=random.randrange(1000))
+
+
 @st.composite
 def cases(draw, op):
-    """Up to two axes are long enough for several vectors and tiles."""
     axes = AXES[op].replace("H", "") if op == "dual_routing" and draw(st.booleans()) else AXES[op]
     random = draw(st.randoms(use_true_random=True))  # hypothesis's own integers favour a few values
-    long = random.sample(axes, 2)
-    sizes = {axis: random.randint(1, (140 if axis in "Imn" else 50) if axis in long else 6) for axis in axes}
+    if op == "routing_pass":
+        return _random_pass(random)
+    sizes = _sizes(random, axes)
     mask = draw(st.sampled_from([None, "holes", "padding"])) if op in (*ROUTING, "guided_routing") else None
     options = {} if op == "pooled_attention" and draw(st.booleans()) else draw(st.fixed_dictionaries(_options(op)))
     multi_hot = op == "margin_loss" and draw(st.booleans())
@@ -100,6 +120,10 @@ def test_random_calls(target, op):
             and (truth.exact["scale"] * inputs["scale"].item()).abs() < truth.exact["output"].norm() / 10
         ):
             frozen |= {"scale"}  # one number whose terms cancel: its error, and plain PyTorch's, are a matter of luck
+        if (
+            op == "routing_pass"
+        ):  # what a softmax ignores, such as a prior that is constant along it, gets only rounding
+            frozen |= {name for name in case.floats if 0 < truth.exact[name].abs().max() < 1e-9}
         with threads(thread_count if target.threaded else 1):
             truth.check(run(target, case, inputs, [name for name in case.floats if name not in frozen], upstream))
 

@@ -27,7 +27,7 @@ from ..support.driver import (
     upstream_for,
 )
 from ..support.layouts import column_major
-from ..support.operands import public_function
+from ..support.operands import ROUTING, public_function
 
 # torch's warnings about its own deprecated parts
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -93,7 +93,7 @@ def test_opcheck(target, case, dtype):
 
 @over(ONE_OF_EACH, FLOAT32, where=citizens)
 def test_one_compiled_graph_serves_every_size(target, case, dtype):
-    if not kernels(target) and case.options.get("return_coupling"):
+    if not kernels(target) and case.op in ROUTING:
         case = case.with_options(iterations=2)  # the reference's passes are unrolled, and slow to trace
     compiled = torch.compile(Positional(target, case), backend="aot_eager", fullgraph=True, dynamic=True)
     _check(compiled, target, _distinct_sizes(case, 0))

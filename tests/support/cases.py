@@ -49,6 +49,52 @@ def _routing_cases(op):
     ]
 
 
+def _pass_cases():
+    """Every kind of votes meets every axis of the softmax, every key, both scores and the variance."""
+
+    def case(kind, name, sizes, extras="query", **keywords):
+        used = {"given": "D", "tied": "D", "dense": "KD", "shared": "KD", "dual": "KHD", "pose": "abc"}[kind]
+        sizes = " ".join(word for word in sizes.split() if word[0] in "BIJ" + used)
+        return _case("routing_pass", f"{kind}-{name}", sizes, kind=kind, extras=extras, **keywords)
+
+    odd, whole = "B4 I11 K6 H7 J3 D5 a2 b3 c4", "B2 I16 K8 H8 J4 D16 a4 b4 c4"
+    em, inputs = {"extras": "query precision gate", "variance": True}, {"softmax_over": "inputs"}
+    holes = {"mask": "holes", "return_coupling": True}
+    cases = [
+        case("pose", "core", odd, "offset query precision gate", prior="B1J", variance=True, **holes, core=True),
+        case("dense", "core", "B5 I19 K6 J3 D5", prior="IJ", mask="holes", core=True),
+        case("tied", "core", odd, "query gate", prior="BIJ", **inputs, **holes, core=True),
+        case("given", "core", odd, key="unit", mask="padding", core=True),
+        case("shared", "core", odd, **inputs, mask="padding", core=True),
+        case("dual", "masked", odd, "query gate", **holes),
+        case("dual", "variance", odd, **em, **inputs, key=0.5),
+        *(case("dense", f"prior-{axes}", odd, prior=axes) for axes in ("J", "1IJ", "B1J")),
+        *(case("shared", f"prior-{axes}", odd, prior=axes, **inputs) for axes in ("I1", "BI1")),
+        case("given", "prior-111", odd, "", prior="111", softmax_over=None),
+    ]
+    for kind in ("given", "dense", "shared", "tied", "pose"):
+        cases += [
+            case(kind, "defaults", whole),
+            case(kind, "uniform", odd, "", **holes),
+            case(kind, "uniform-over-inputs", odd, "gate", **inputs, variance=True, mask="padding"),
+            case(kind, "prior-alone", odd, "gate", prior="IJ"),
+            case(kind, "no-softmax", odd, "query gate", prior="BIJ", softmax_over=None, **holes),
+            case(kind, "em", whole, **em, prior="B1J"),
+            case(kind, "unit-distance-over-inputs", odd, **em, **inputs, key="unit", **holes),
+            case(kind, "squashed-keys", odd, key=0.5, variance=True, mask="padding"),
+            case(kind, "detach", odd, **em, prior="IJ", detach=True, mask="holes"),
+            case(kind, "detach-over-inputs", odd, "query gate", **inputs, prior="BIJ", detach=True),
+            case(kind, "ones", "B1 I1 K1 J1 D1 a1 b1 c1", "query gate", return_coupling=True),
+            case(kind, "ragged-vectors", "B2 I37 K17 J3 D23 a3 b5 c7", **inputs, return_coupling=True),
+            case(kind, "many-outputs", "B2 I9 K4 J35 D3 a1 b2 c3", prior="B1J", mask="padding"),
+            case(kind, "several-tiles", "B2 I150 K4 J5 D8 a2 b2 c4", **em, **inputs, mask="padding"),
+            case(kind, "threads-split-samples", "B37 I50 K8 J7 D9 a4 b4 c4", **em, prior="IJ", **holes, large=True),
+            case(kind, "threads-split-inputs", "B1 I1400 K5 J10 D12 a3 b2 c4", **inputs, **holes, large=True),
+            case(kind, "wide", "B3 I33 K40 J5 D83 a9 b7 c8", key="unit", large=True),
+        ]
+    return cases
+
+
 CASES = [
     _case("squash", "defaults", "B4 I9 D16"),
     _case("squash", "ragged", "B4 I7 D5", c=1.0, core=True),
@@ -84,6 +130,7 @@ CASES = [
     _case("dense_routing", "lanes-detach", "B16 I9 K1 J4 D1", rule=DETACHED, mask="holes"),
     _case("dense_routing", "lanes-one-pass", "B16 I3 K4 J4 D3", iterations=1, mask="holes", return_coupling=True),
     _case("dense_routing", "sample-groups", "B143 I19 K5 J3 D15", mask="holes", return_coupling=True, large=True),
+    *_pass_cases(),
     _case("local_context_mask", "ragged", "B4 n13 d5", window=2, core=True),
     _case("local_context_mask", "whole-vectors", "B9 n16 d32", window=3),
     _case("local_context_mask", "window-0", "B9 n7 d3", window=0),

@@ -11,6 +11,8 @@ from functools import lru_cache, partial
 import pytest
 import torch
 
+from absacap_kernels.core import dispatch
+
 from . import oracle
 from .operands import public_function
 from .targets import FUSED_DTYPES, TARGETS
@@ -36,7 +38,11 @@ def citizen_kernels(target):
 
 
 def serves(target, case, dtype):
-    return (target.backend == "reference" or (case.fused and dtype in FUSED_DTYPES)) and target.takes(case, dtype)
+    if kernels(target) and not (
+        case.fused and dtype in FUSED_DTYPES and dispatch.has_launcher(target.backend, case.op)
+    ):
+        return False
+    return target.takes(case, dtype)
 
 
 def over(cases, dtypes=FUSED_DTYPES, where=lambda target: True, slow_dtypes=None):
@@ -143,11 +149,21 @@ def error(got, want):
     return float((got.double() - want).norm() / scale)
 
 
-class Truth:
-    """The float64 outcome of a call, and how far from it a back end may be."""
+def _apart(outcome, case):
+    """routing_pass's output is its sum, mass and variance side by side. Each has a bound of its own."""
+    if case is None or case.op != "routing_pass" or "output" not in outcome:
+        return outcome
+    [dim] = case.shape("D")
+    parts = outcome["output"].tensor_split([dim, dim + 1], -1)
+    return outcome | dict(zip(("sum", "mass", "variance"), parts, strict=True))
 
-    def __init__(self, exact, plain):
-        self.exact, self.plain = exact, plain
+
+class Truth:
+    """The float64 outcome of a call, and how far from it a back end may be. `case` says what the output holds."""
+
+    def __init__(self, exact, plain, case=None):
+        self.exact, self.plain, self.case = exact, plain, case
+        exact, plain = _apart(exact, case), _apart(plain, case)
         self.bounds = {name: max(LEAST_BOUND, TIMES_PLAIN * error(plain[name], exact[name])) for name in exact}
         assert all(tensor.isfinite().all() for tensor in (*exact.values(), *plain.values())), "no bound to hold to"
 
@@ -158,14 +174,14 @@ class Truth:
         call, upstream = (transform(call), upstream) if transform else (call, sparing_near_ties(case, inputs, upstream))
         wanted = case.floats if wanted is None else wanted
         exact = differentiate(call, widened(case, inputs), wanted, upstream)
-        return cls(exact, differentiate(call, inputs, wanted, upstream))
+        return cls(exact, differentiate(call, inputs, wanted, upstream), None if transform else case)
 
     @classmethod
     def rounded(cls, case, inputs):
         """For inputs on which plain PyTorch fails. Its place is taken by the truth, rounded to the inputs' dtype."""
         upstream = sparing_near_ties(case, inputs)
         exact = differentiate(oracle_function(case), widened(case, moved(inputs, "cpu")), case.floats, upstream)
-        return cls(exact, {name: tensor.to(inputs[case.first].dtype) for name, tensor in exact.items()})
+        return cls(exact, {name: tensor.to(inputs[case.first].dtype) for name, tensor in exact.items()}, case)
 
     def check_samples(self, case, outcome, samples):
         """Judges these samples alone, and so not the weights' gradients."""
@@ -173,14 +189,15 @@ class Truth:
         def part(whole):
             return {name: whole[name][samples] for name in whole if case.axes.get(name, "B").startswith("B")}
 
-        Truth(part(self.exact), part(self.plain)).check(part(outcome))
+        Truth(part(self.exact), part(self.plain), case).check(part(outcome))
 
     def check(self, outcome):
         """Judges what the outcome holds, which must include every result but need not include every gradient."""
         assert outcome.keys() >= self.exact.keys() & {"output", "coupling"}
-        for name, got in outcome.items():
-            assert (name, got.shape, got.dtype) == (name, self.exact[name].shape, self.plain[name].dtype)
-            found = error(got, self.exact[name])
+        exact, plain = _apart(self.exact, self.case), _apart(self.plain, self.case)
+        for name, got in _apart(outcome, self.case).items():
+            assert (name, got.shape, got.dtype) == (name, exact[name].shape, plain[name].dtype)
+            found = error(got, exact[name])
             assert found <= self.bounds[name], f"{name} is off by {found:.2e}; the bound is {self.bounds[name]:.2e}"
 
 

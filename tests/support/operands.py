@@ -24,7 +24,17 @@ _FLOAT_AXES = {
     "pooled_attention": {"q": "BNmd", "k": "BNnd", "v": "BNnd"},
     "margin_loss": {"v": "BJD"},
 }
-OPS = ("squash", *_FLOAT_AXES)
+# routing_pass's, by its kind of votes.
+_VOTE_AXES = {
+    "given": {"votes": "BIJD"},
+    "dense": {"p": "BIK", "weight": "JIDK"},
+    "shared": {"p": "BIK", "weight": "JDK"},
+    "dual": {"p": "BIK", "w_in": "IKH", "w_out": "JHD"},
+    "tied": {"x": "BID"},
+    "pose": {"pose": "BIab", "weight": "IJbc"},
+}
+_EXTRA_AXES = {"offset": "ID", "query": "BJD", "precision": "BJD", "gate": "BI", "bias": "JD"}
+OPS = ("squash", *_FLOAT_AXES, "routing_pass")
 
 
 def _pooled_attention(*tensors, start=None, length=None, window=None, **keywords):
@@ -32,9 +42,23 @@ def _pooled_attention(*tensors, start=None, length=None, window=None, **keywords
     return absacap_kernels.pooled_attention(*tensors, **keywords, context=context)
 
 
+def unjoined_pass(kind, **keywords):
+    """routing_pass, with the votes' factors as keywords."""
+    factors = {name: keywords.pop(name) for name in (*_VOTE_AXES[kind], "offset", "outputs") if name in keywords}
+    votes = factors["votes"] if kind == "given" else getattr(absacap_kernels.Votes, kind)(**factors)
+    return absacap_kernels.routing_pass(votes, **keywords)
+
+
+def _routing_pass(**keywords):
+    """Sum, mass and variance side by side, [B,J,D+1+D], so that every test sends a gradient through each."""
+    found = unjoined_pass(**keywords)
+    output = torch.cat([found.sum, found.mass[..., None], *([] if found.variance is None else [found.variance])], -1)
+    return output if found.coupling is None else (output, found.coupling)
+
+
 def public_function(op):
     """With one keyword for each tensor, so pooled_attention takes its context as `start`, `length` and `window`."""
-    return _pooled_attention if op == "pooled_attention" else getattr(absacap_kernels, op)
+    return {"pooled_attention": _pooled_attention, "routing_pass": _routing_pass}.get(op, getattr(absacap_kernels, op))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +67,10 @@ class Case:
 
     Attributes:
         sizes: By axis letter. dual_routing without an H has `w_in=None`.
-        options: The op's other keywords. pooled_attention with a `window` has a context.
+        options: The op's other keywords. pooled_attention with a `window` has a context. routing_pass has a `kind`.
         mask: "holes", "padding" or None. With three samples or more, sample 1 is wholly masked.
-        prior: Its axes, if there is one.
+        prior: Its axes, if there is one. "1" is an axis that broadcasts.
+        extras: Which of offset, query, precision, gate and bias it has, as words.
         keep: Whether guided_routing gets a multiplier, with zeros in it.
         core: Also goes through the promises that cost too much to test on every case.
         large: There to reach threads and cache blocks, and too slow for a target that is interpreted.
@@ -57,14 +82,24 @@ class Case:
     options: dict = field(default_factory=dict)
     mask: str | None = None
     prior: str | None = None
+    extras: str = ""
     multi_hot: bool = False
     keep: bool = False
     core: bool = False
     large: bool = False
     seed: int = 0
 
+    def __post_init__(self):
+        if self.options.get("kind") == "tied":
+            object.__setattr__(self, "options", self.options | {"outputs": self.sizes["J"]})
+
     def __repr__(self):
-        return f"Case({self.op}, {self.sizes}, {self.options}, mask={self.mask}, seed={self.seed})"
+        optional = f"mask={self.mask}, prior={self.prior}, extras={self.extras!r}"
+        return f"Case({self.op}, {self.sizes}, {self.options}, {optional}, seed={self.seed})"
+
+    def shape(self, axes):
+        implied = {"1": 1} | ({"D": self.sizes["a"] * self.sizes["c"]} if "a" in self.sizes else {})
+        return [(self.sizes | implied)[axis] for axis in axes]
 
     def resized(self, **sizes):
         return replace(self, sizes=self.sizes | sizes)
@@ -73,7 +108,7 @@ class Case:
         return replace(self, options=self.options | options)
 
     def without_coupling(self):
-        return self.with_options(return_coupling=False) if self.op in ROUTING else self
+        return self.with_options(return_coupling=False) if self.op in (*ROUTING, "routing_pass") else self
 
     @property
     def fused(self):
@@ -86,7 +121,9 @@ class Case:
         if self.op == "squash":
             return {"x": "".join(self.sizes)}
         shared = self.op == "dual_routing" and "H" not in self.sizes
-        axes = {"p": "BIK", "w_out": "JKD"} if shared else _FLOAT_AXES[self.op]
+        axes = _VOTE_AXES[self.options["kind"]] if self.op == "routing_pass" else _FLOAT_AXES[self.op]
+        axes = {"p": "BIK", "w_out": "JKD"} if shared else axes
+        axes = axes | {name: _EXTRA_AXES[name] for name in self.extras.split()}
         return axes | ({"prior": self.prior} if self.prior else {}) | ({"keep": "BJD"} if self.keep else {})
 
     @property
@@ -112,8 +149,7 @@ class Case:
     def call(self, dtype=torch.float32):
         """As a launcher would get it, on the meta device."""
         tensors = {
-            name: torch.empty([self.sizes[a] for a in axes], dtype=dtype, device="meta")
-            for name, axes in self.floats.items()
+            name: torch.empty(self.shape(axes), dtype=dtype, device="meta") for name, axes in self.floats.items()
         }
         tensors |= {name: tensor.to("meta") for name, tensor in _constants(self, torch.Generator()).items()}
         with mock.patch.object(dispatch, "choose", side_effect=StopIteration) as choose, suppress(StopIteration):
@@ -126,7 +162,7 @@ class Case:
         generator = torch.Generator().manual_seed(self.seed)
         tensors = {}
         for name, axes in self.floats.items():
-            values = torch.randn([self.sizes[axis] for axis in axes], generator=generator)
+            values = torch.randn(self.shape(axes), generator=generator)
             tensors[name] = _spread(self, name, values).to(dtype)
         tensors = {name: tensor.to(device) for name, tensor in (tensors | _constants(self, generator)).items()}
         return tensors | self.absent
@@ -137,13 +173,21 @@ def _spread(case, name, noise):
         return (3 + noise.tanh()) * case.sizes["J"]
     if name == "keep":
         return (noise > -0.8) * (1 + noise / 4)
+    if name == "gate":  # some are shut
+        return (noise > -1) * noise.sigmoid() * 1.5
+    if name == "precision":
+        return (0.2 + noise.sigmoid()) * max(*case.shape("D"), 1) ** -0.5
     return noise * _deviation(case, name)
 
 
 def _deviation(case, name):
     size = {axis: max(value, 1) for axis, value in case.sizes.items()}
     if name in ("w_in", "weight"):
-        return size["K"] ** -0.5
+        return size.get("K", size.get("b")) ** -0.5
+    if name == "query":  # logits that differ by about 1, as a raw vote's numbers do
+        return 1.0 if case.options.get("key", "raw") != "raw" else max(*case.shape("D"), 1) ** -0.5
+    if name == "bias":
+        return 0.5 * size["D"] ** -0.5
     if name == "w_out":
         return size.get("H", size["K"]) ** -0.5
     if case.op in ROUTING and name != "prior":  # couplings that are neither uniform nor saturated

@@ -21,10 +21,14 @@ def prediction_vectors(p, w_in, w_out):
     return torch.einsum("bih,jhd->bijd", q, w_out)
 
 
+def _unit(x, dim=-1):
+    norm = torch.linalg.vector_norm(x, dim=dim, keepdim=True)
+    return (norm > 0) * x / torch.where(norm > 0, norm, 1)
+
+
 def _probe(s, rule):
     if rule.probe == "unit":
-        norm = torch.linalg.vector_norm(s, dim=-1, keepdim=True)
-        return (norm > 0) * s / torch.where(norm > 0, norm, 1)
+        return _unit(s)
     return squash(s, rule.c) if rule.probe == "squash" else s
 
 
@@ -53,6 +57,53 @@ def dual_routing(p, w_in, w_out, **options):
 
 def dense_routing(p, weight, rule="sabour", **options):
     return dynamic_routing(torch.einsum("jidk,bik->bijd", weight, p), rule=rule, **options)
+
+
+def _build_votes(
+    kind, votes=None, p=None, x=None, pose=None, weight=None, w_in=None, w_out=None, offset=None, outputs=0
+):
+    if kind == "dual":
+        return prediction_vectors(p, w_in, w_out)
+    if kind in ("dense", "shared"):
+        matrices = weight.transpose(0, 1) if kind == "dense" else weight
+        return (matrices @ p[:, :, None, :, None])[..., 0]
+    if kind == "pose":
+        return (pose[:, :, None] @ weight).flatten(3) + (0 if offset is None else offset[:, None])
+    return x[:, :, None].repeat(1, 1, outputs, 1) if kind == "tied" else votes
+
+
+def routing_pass(
+    query=None,
+    prior=None,
+    gate=None,
+    mask=None,
+    softmax_over="outputs",
+    key="raw",
+    precision=None,
+    variance=False,
+    detach=False,
+    return_coupling=False,
+    **factors,
+):
+    """Returns sum, mass and any variance side by side."""
+    u = _build_votes(**factors)
+    logits = u.new_zeros(u.shape[:3]) + (0 if prior is None else prior)
+    real = ~logits.isneginf() if mask is None else ~logits.isneginf() & mask[..., None]
+    if query is not None:
+        keys = u if key == "raw" else _unit(u) if key == "unit" else squash(u, key)
+        terms = keys * query[:, None] if precision is None else -precision[:, None] * (keys - query[:, None]) ** 2
+        logits = logits + terms.sum(3)
+    if softmax_over is not None:
+        axis = {"inputs": 1, "outputs": 2}[softmax_over]
+        logits = logits.where(real, -torch.inf).where(real.any(axis, keepdim=True), 0).softmax(axis)
+    coupling = (logits.detach() if detach else logits).where(real, 0) * (1 if gate is None else gate[..., None])
+    results = [(coupling[..., None] * u).sum(1), coupling.sum(1)[..., None]]
+    if variance:
+        total, mass = results
+        divisor = mass.where(mass != 0, 1)
+        scatter = (coupling[..., None] * (u - (total / divisor)[:, None]) ** 2).sum(1)
+        results.append((scatter / divisor).where(mass != 0, 0))
+    return (torch.cat(results, 2), coupling.detach()) if return_coupling else torch.cat(results, 2)
 
 
 def local_context_mask(x, start, length, window):
