@@ -113,7 +113,8 @@ class Case:
     @property
     def fused(self):
         """Whether kernels serve it, and not only the reference."""
-        return not self.prior and getattr(self.options.get("rule"), "softmax_over", "outputs") == "outputs"
+        over_outputs = getattr(self.options.get("rule"), "softmax_over", "outputs") == "outputs"
+        return self.op not in ROUTING or (over_outputs and not self.prior)
 
     @property
     def floats(self):
