@@ -1,11 +1,14 @@
 import gc
 import os
+from pathlib import Path
 
 import pytest
 
 # Before torch loads OpenMP: spinning threads would starve the other pytest workers.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 pytest.register_assert_rewrite("tests.support.driver")
+
+_GPU_TESTS = Path(__file__).parent / "gpu"
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +26,20 @@ def target(request):
 
     with request.param.select(), threads(1):
         yield request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """Everything in tests/gpu needs a toolchain. What needs a GPU is left out without one, unless it is only listed."""
+    import torch
+
+    for item in items:
+        if _GPU_TESTS in item.path.parents:
+            item.add_marker(pytest.mark.toolchain)
+    yield  # applies -m and -k
+    if not (torch.cuda.is_available() or config.option.collectonly):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
 def pytest_collection_finish():

@@ -23,6 +23,8 @@ class Saved(NamedTuple):
     dtype: torch.dtype
 
 
+# For a part of the state that has gone. Released files still unpack it, so the `absacap::` op returns an empty tensor.
+RETIRED = Saved((0,), torch.float32)
 State = Mapping[str, Shape | Saved | None]
 
 
@@ -81,7 +83,8 @@ class Description:
         sizes = self.measure(options, **named)
         check_devices(self.names, tensors)
         dtypes = {name: tensor.dtype for name, tensor in named.items() if tensor is not None}
-        return Call(self, sizes, options, dtypes, tensors[0].dtype, tensors[0].device)
+        shapes = {name: named[name].shape for name in dtypes}
+        return Call(self, sizes, options, shapes, dtypes, tensors[0].dtype, tensors[0].device)
 
     def run_reference(self, tensors: Tensors, options: Any) -> Any:
         return self.reference(**self.named(tensors), **dict(zip(options._fields, options, strict=True)))
@@ -95,13 +98,14 @@ class Call:
     """All that is known of a call without reading its tensors. Under a compiler the sizes may be symbolic.
 
     Attributes:
-        dtypes: Of each tensor that was given, so `"mask" in call.dtypes` tells whether there is a mask.
+        shapes, dtypes: Of each tensor that was given, so `"mask" in call.dtypes` tells whether there is a mask.
         dtype: The first input's, and so the results'.
     """
 
     op: Description
     sizes: Any
     options: Any
+    shapes: dict[str, Shape]
     dtypes: dict[str, torch.dtype]
     dtype: torch.dtype
     device: torch.device

@@ -21,29 +21,28 @@ def save(ctx: Any, plan: Plan, tensors: Tensors, outputs: Sequence[Tensor]) -> N
 
 def mark_constants(ctx: Any, plan: Plan, outputs: Sequence[Tensor]) -> None:
     """For a call with several outputs, of which any may then get None for a gradient."""
-    names = (*plan.results, *plan.state)
-    ctx.mark_non_differentiable(
-        *(output for name, output in zip(names, outputs, strict=False) if name not in plan.op.differentiable_results)
-    )
+    constants = [
+        output for name, output in zip(plan.results, outputs, strict=False) if name in plan.op.without_gradient
+    ]
+    ctx.mark_non_differentiable(*constants, *outputs[len(plan.results) :])
     ctx.set_materialize_grads(False)
 
 
 def differentiate(ctx: Any, grads: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:
     """One gradient per input, from those of the outputs, by the shortest path that is safe."""
     plan, saved = ctx.plan, ctx.saved_tensors
-    op, options = plan.op, plan.call.options
+    op = plan.op
     tensors, state = saved[: len(op.names)], saved[len(op.names) :]
-    if len(op.differentiable_results) == 1:
-        upstream = grads[:1]
+    if len(op.result_gradients) == 1:
+        upstream = given = grads[:1]
+        if grads[0] is None:
+            return [None] * len(wanted)
     else:
         by_name = dict(zip(plan.results, grads, strict=False))
         upstream = [by_name.get(name) for name in op.differentiable_results]
-    given = batched = False
-    for grad in upstream:
-        if grad is not None:
-            given, batched = True, batched or not modes.has_storage(grad)  # as with is_grads_batched
-    if not given:
-        return [None] * len(op.inputs)
+        if not (given := [grad for grad in upstream if grad is not None]):
+            return [None] * len(wanted)
+    batched, options = not all(map(modes.has_storage, given)), plan.call.options  # as with is_grads_batched
     if op.self_adjoint:
         operands = (*upstream, *tensors[1:])
         if batched:
@@ -53,7 +52,7 @@ def differentiate(ctx: Any, grads: Tensors, wanted: Sequence[bool]) -> list[Tens
         ]
     once = not (batched or torch.is_grad_enabled())
     if once and modes.is_plain_eager((*upstream, *saved)):
-        found: list[Tensor | None] = plan.backward(upstream, state, wanted, tensors, any_strides=True)
+        found: list[Tensor | None] = plan.backward((*saved, *upstream), wanted, any_strides=True)
         return found
     if not once or modes.needs_reference():
         return _differentiate_reference(plan, upstream, wanted, tensors)
@@ -98,10 +97,13 @@ class _Direct(torch.autograd.Function):
         return results
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        op = ctx.plan.op
-        found = differentiate(ctx, grads, ctx.needs_input_grad[1 : 1 + len(op.inputs)])
-        return None, *found, *[None] * len(op.constants)
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        plan = ctx.plan
+        wanted = ctx.needs_input_grad[1 : 1 + plan.input_count]
+        # The usual step, without the questions that `differentiate` asks.
+        if plan.is_simple and not torch.is_grad_enabled() and modes.is_plain_eager(grads) and modes.has_storage(*grads):
+            return None, *plan.backward(ctx.saved_tensors + grads, wanted, True), *plan.constant_gradients
+        return None, *differentiate(ctx, grads, wanted), *plan.constant_gradients
 
 
 # Function.apply's Python layer serves only torch.func, which takes the reference, and costs as much as a tiny kernel.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,7 +24,7 @@ _tracing = _probe("_is_tracing", True)
 _transforms = _probe("_are_functorch_transforms_active", False)
 has_storage = _probe("_has_storage", True)
 is_zero_without_storage = getattr(Tensor, "_is_zerotensor", lambda tensor: False)
-_PROBES_WORK = hasattr(torch._C, "_are_functorch_transforms_active")
+_PROBES_WORK = hasattr(torch._C, "_are_functorch_transforms_active") and hasattr(forward_ad, "_current_level")
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
 
@@ -44,8 +45,12 @@ def is_concrete(tensors: Iterable[Tensor | None]) -> bool:
 
 
 def is_plain_eager(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether nothing watches the dispatcher, so that a kernel may be called directly."""
-    return is_concrete(tensors) and _PROBES_WORK and not (_function_modes() or is_forward_ad())
+    """Whether nothing watches the dispatcher, so that a kernel may be called directly. It calls nothing above,
+    as every eager step runs it twice.
+    """
+    if is_dynamo_compiling() or _tracing() or _dispatch_modes() or _transforms() or _function_modes():
+        return False
+    return _PROBES_WORK and forward_ad._current_level < 0 and _PLAIN_TYPES.issuperset(map(type, tensors))
 
 
 @contextmanager

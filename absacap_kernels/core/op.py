@@ -49,13 +49,14 @@ class Op(Description):
 
         A `replayed` call may mix dtypes, as it may have been recorded under autocast.
         """
-        parts = [self, backend, options]
+        key: tuple[Any, ...] = self, backend, options
         for tensor in tensors:
-            if tensor is not None and tensor.layout is _STRIDED and not tensor.is_nested:
-                parts += tensor.shape, tensor.dtype, tensor.device
+            if tensor is None:
+                key += (None,)
+            elif tensor.layout is _STRIDED and not tensor.is_nested:
+                key += tensor.shape, tensor.dtype, tensor.is_cpu or tensor.device
             else:
-                parts.append(tensor is None)  # any other kind of tensor fails its check
-        key = tuple(parts)
+                self.describe(tensors, options)  # raises
         plan = plans.get(key)
         if plan is None:
             call = self.describe(tensors, options) if replayed else self.check(tensors, options)

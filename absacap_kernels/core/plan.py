@@ -1,13 +1,14 @@
 """One call on one back end: what it allocates, and how its tensors reach the launcher."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import dispatch
-from .description import Call, Saved, Tensors
+from .description import RETIRED, Call, Saved, Tensors
 from .modes import is_zero_without_storage
 
 
@@ -20,72 +21,73 @@ class Plan:
     def __init__(self, call: Call, backend: str) -> None:
         op = call.op
         self.call, self.op, self.backend = call, op, backend
-        self.has_mixed_dtypes = any(
-            call.dtypes.get(name, call.dtype) != call.dtype for name in op.names[: len(op.inputs)]
-        )
+        self._inputs = op.names[: len(op.inputs)]
+        self.has_mixed_dtypes = any(call.dtypes.get(name, call.dtype) != call.dtype for name in self._inputs)
         shapes = op.result_shapes(call.sizes, call.options)
         self.results = tuple(shapes)
         self.outputs = [(name, tuple(shape), call.dtype) for name, shape in shapes.items()]
-        self.absent: dict[str, Any] = {name: None for name in op.results if name not in shapes}
-        self.absent_state: dict[str, Any] = {}
+        self._absent_outputs: dict[str, Any] = {name: None for name in op.results if name not in shapes}
+        self._absent_state: dict[str, Any] = {}
+        self.retired = 0
         if backend != "reference":
             self.launcher = dispatch.launcher(backend, op.name)
             for name, kept in (self.launcher.state(call) if hasattr(self.launcher, "state") else {}).items():
                 if kept is None:
-                    self.absent[name] = self.absent_state[name] = None
+                    self._absent_outputs[name] = self._absent_state[name] = None
+                elif kept is RETIRED:
+                    self.retired += 1
                 else:
                     shape, dtype = kept if isinstance(kept, Saved) else (kept, torch.float32)
                     self.outputs.append((name, tuple(shape), dtype))
-        self.state = tuple(name for name, _, _ in self.outputs[len(shapes) :])
+        self._names = (*op.names, *(name for name, _, _ in self.outputs[len(shapes) :]), *op.result_gradients)
+        self.input_count, self.constant_gradients = len(op.inputs), (None,) * len(op.constants)
+        self.is_simple = len(shapes) == len(op.result_gradients) == 1 and not op.self_adjoint  # one gradient comes back
+
+    @cached_property
+    def _is_empty(self) -> bool:
+        """Asked only of concrete sizes, as a compiler would guard on it."""
+        return any(0 in self.call.shapes.get(name, ()) for name in self._inputs)
 
     def allocate(self, like: Tensor) -> list[Tensor]:
         return [like.new_empty(shape, dtype=dtype) for _, shape, dtype in self.outputs]
 
     def forward(self, tensors: Tensors) -> list[Tensor]:
-        named = self._readable(tensors)
-        if named is None:
+        if self._is_empty:
             return self._forward_of_nothing(tensors)
-        outputs, new_empty = [], tensors[0].new_empty
-        for name, shape, dtype in self.outputs:
-            named[name] = output = new_empty(shape, dtype=dtype)
+        named, call, outputs, new_empty = self._readable(tensors), self.call, [], tensors[0].new_empty
+        for name, shape, dtype in self.outputs:  # naming a dtype makes an allocation half as slow again
+            named[name] = output = new_empty(shape) if dtype is call.dtype else new_empty(shape, dtype=dtype)
             outputs.append(output)
-        self.launcher.forward(self.call, **named, **self.absent)
+        self.launcher.forward(call, **named, **self._absent_outputs)
         return outputs
 
-    def backward(
-        self, upstream: Tensors, state: Tensors, wanted: Sequence[bool], tensors: Tensors, any_strides: bool = False
-    ) -> list[Tensor | None]:
-        """One gradient per input, from one per differentiable result. Unless `any_strides`, they are contiguous."""
-        op, named = self.op, self._readable(tensors)
-        if named is None:
+    def backward(self, tensors: Tensors, wanted: Sequence[bool], any_strides: bool = False) -> list[Tensor | None]:
+        """One gradient per input, which is contiguous unless `any_strides`.
+
+        `tensors` are the op's, then the state, then a gradient or None for each differentiable result.
+        """
+        if self._is_empty:
             return [t.new_zeros(t.shape) if want else None for t, want in zip(tensors, wanted, strict=False)]
+        op, named, grads = self.op, self._readable(tensors), []
         allocate = (_empty_in_order if any_strides else _empty) if op.strided else torch.empty_like
-        grads = []
-        for name, grad_name, want in zip(op.names, op.input_gradients, wanted, strict=False):
-            named[grad_name] = grad = allocate(named[name]) if want else None
+        for index, want in enumerate(wanted):
+            named[op.input_gradients[index]] = grad = allocate(named[op.names[index]]) if want else None
             grads.append(grad)
-        for name, grad in zip(op.result_gradients, upstream, strict=True):
-            named[name] = grad if grad is None else _materialized(grad).contiguous()
-        for name, tensor in zip(self.state, state, strict=True):
-            named[name] = tensor.contiguous()
-        self.launcher.backward(self.call, **named, **self.absent_state)
+        self.launcher.backward(self.call, **named, **self._absent_state)
         return grads
 
-    def _readable(self, tensors: Tensors) -> dict[str, Any] | None:
-        """The same values by name, as the launchers read them. None if an input is empty."""
-        op = self.op
-        named: dict[str, Any] = {}
-        for name, tensor in zip(op.names, tensors, strict=True):
-            if tensor is not None:
-                if not tensor.numel() and len(named) < len(op.inputs):
-                    return None
-                if tensor.is_neg() or is_zero_without_storage(tensor):
-                    tensor = _materialized(tensor)
-                if not (
-                    tensor.is_contiguous() or (op.strided and len(named) < len(op.inputs) and tensor.stride(-1) == 1)
-                ):
+    def _readable(self, tensors: Tensors) -> dict[str, Any]:
+        """The same values by name, as launchers read them."""
+        named, names = {}, self._names
+        for index, tensor in enumerate(tensors):
+            if tensor is not None and (
+                not tensor.is_contiguous() or tensor.is_neg() or is_zero_without_storage(tensor)
+            ):
+                # A lazily negated view holds other values than it shows, and autograd's zero tensor holds none.
+                tensor = tensor.clone() if is_zero_without_storage(tensor) else tensor.resolve_neg()
+                if not (self.op.strided and index < self.input_count and tensor.stride(-1) == 1):
                     tensor = tensor.contiguous()
-            named[name] = tensor
+            named[names[index]] = tensor
         return named
 
     def _forward_of_nothing(self, tensors: Tensors) -> list[Tensor]:
@@ -94,11 +96,6 @@ class Plan:
         for output, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=False):
             output.copy_(result)
         return outputs
-
-
-def _materialized(tensor: Tensor) -> Tensor:
-    """A lazily negated view holds other values than it shows, and autograd's zero tensor holds none."""
-    return tensor.clone() if is_zero_without_storage(tensor) else tensor.resolve_neg()
 
 
 def _empty(like: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import gradients, modes
-from .description import SymInt, Tensors
+from .description import RETIRED, SymInt, Tensors
 from .plan import Plan
 
 if TYPE_CHECKING:
@@ -29,7 +29,14 @@ def register_forward(op: "Op") -> Any:
         plan = op.plan(backend, tensors, options, replayed=True)
         if op.check_values:
             op.check_values(plan.call.sizes, **op.named(tensors))
-        return plan.forward(tensors)
+        return with_retired(plan, plan.forward(tensors))
+
+    def fake_forward(*arguments: Any) -> list[Tensor]:
+        plan = symbolic_plan(arguments)
+        return with_retired(plan, plan.allocate(arguments[0]))
+
+    def with_retired(plan: Plan, outputs: list[Tensor]) -> list[Tensor]:
+        return outputs + [outputs[0].new_empty(0, dtype=RETIRED.dtype) for _ in range(plan.retired)]
 
     def symbolic_plan(arguments: Sequence[Any]) -> Plan:
         backend, tensors, options = _split(op, arguments)
@@ -37,14 +44,14 @@ def register_forward(op: "Op") -> Any:
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         plan = symbolic_plan(inputs)
-        gradients.save(ctx, plan, inputs[: len(op.names)], output)
+        gradients.save(ctx, plan, inputs[: len(op.names)], output[: len(plan.outputs)])
         gradients.mark_constants(ctx, plan, output)
 
     def differentiate(ctx: Any, grads: Tensors) -> tuple[Tensor | None, ...]:
         found = gradients.differentiate(ctx, grads, ctx.needs_input_grad[: len(op.inputs)])
         return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
 
-    registered = _define(op.name, _schema(op), forward, lambda *given: symbolic_plan(given).allocate(given[0]))
+    registered = _define(op.name, _schema(op), forward, fake_forward)
     torch.library.register_autograd(registered, differentiate, setup_context=setup_context, lib=_LIBRARY)
     return registered
 
@@ -55,7 +62,8 @@ def register_backward(op: "Op") -> Any:
     def backward(*arguments: Any) -> list[Tensor]:
         state, wanted, *rest = arguments[count:]
         backend, tensors, options = _split(op, rest)
-        found = op.plan(backend, tensors, options, replayed=True).backward(arguments[:count], state, wanted, tensors)
+        plan = op.plan(backend, tensors, options, replayed=True)
+        found = plan.backward((*tensors, *state[: len(plan.outputs) - len(plan.results)], *arguments[:count]), wanted)
         return [grad for grad in found if grad is not None]
 
     def fake_backward(*arguments: Any) -> list[Tensor]:

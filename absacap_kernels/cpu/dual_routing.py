@@ -1,15 +1,16 @@
-from ..core.description import Call, State
+from ..core.description import RETIRED, Call, State
 from . import native
-from .routing import q_shape, sums_shape
+from .routing import q_shape
 
 
 def state(call: Call) -> State:
-    sizes = call.sizes
-    return {
-        "sums": sums_shape(call),
-        "mixtures": (call.options.iterations, sizes.B, sizes.J, sizes.H),  # each pass's Σ_i c_ij q_i
-        "q": q_shape(call) if "w_in" in call.dtypes else None,
-    }
+    """One buffer, as an allocation costs about as much as a small kernel.
+
+    It holds q if there is a w_in, each pass's sums, and each pass's mixtures Σ_i c_ij q_i.
+    """
+    sizes, has_q = call.sizes, "w_in" in call.dtypes
+    floats = call.options.iterations * sizes.J * (sizes.D + sizes.H) + (q_shape(call)[1] if has_q else 0)
+    return {"state": (sizes.B, floats), "mixtures": RETIRED, "q": RETIRED if has_q else None}
 
 
 forward = native.kernel("dual_routing_forward")

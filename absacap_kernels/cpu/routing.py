@@ -2,7 +2,7 @@
 
 from ..core.description import Call, Shape
 
-_PADDING = 16  # one cache line per sample, or a power-of-two stride would map all samples to one cache set
+_PADDING = 16  # as q_stride_for in projection.h
 
 
 def sums_shape(call: Call) -> Shape:

@@ -84,7 +84,6 @@ class Arguments {
 
   // A name that was not passed counts as None.
   bool has(Name name) const { return find(name).type != Type::none; }
-  Index elements(Name tensor) const { return find(tensor).integer; }
   // For a member that holds the result in forward, and its gradient in backward.
   Name result_or_gradient() const { return has("grad_result") ? "grad_result" : "result"; }
 

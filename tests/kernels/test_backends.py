@@ -52,7 +52,7 @@ def test_the_extension_is_built_and_uses_the_widest_instruction_set():
     assert native.instruction_set == expected_instruction_sets()[-1]
 
 
-@pytest.mark.harness
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("processor", "expected"),
     [("Nehalem", "baseline"), ("IvyBridge", "baseline"), ("Haswell,-fma", "baseline"), ("Haswell", "baseline avx2")],

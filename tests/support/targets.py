@@ -57,7 +57,7 @@ def _instruction_set(name):
 
 
 def _in_harness(name, command):
-    marks = (pytest.mark.harness, pytest.mark.xdist_group(name))
+    marks = (pytest.mark.toolchain, pytest.mark.xdist_group(name))
     return Target(name, "cpu", select=Client(command).select, threaded=True, examples=15, marks=marks)
 
 

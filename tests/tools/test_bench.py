@@ -207,7 +207,7 @@ def test_plot_says_what_is_wrong_with_its_file(tmp_path, capsys, content, messag
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_gpu_rows_have_graph_times_and_peaks():
     rows = measure("dual-tiny", CASES["dual-tiny"], replace(QUICK, device="cuda", memory=True))
     assert all(row.status == "ok" and row.graph_step_ms and row.peak_mb for row in rows)

@@ -16,7 +16,7 @@ from csrc import toolchain
 from ..support.harness.servers import require
 from ..support.machine import expected_instruction_sets
 
-pytestmark = [pytest.mark.packaging, pytest.mark.xdist_group("packaging")]
+pytestmark = [pytest.mark.toolchain, pytest.mark.xdist_group("packaging")]
 
 ROOT = Path(__file__).resolve().parents[2]
 USE = """

@@ -94,10 +94,7 @@ struct Projection {
   }
 };
 
-// Reads q, the state whose samples are padded apart, and gives that stride.
-inline float* read_q(const Arguments& in, Index B, Index row, Index& stride) {
-  stride = std::max(in.elements("q") / B, row);
-  return in.floats("q", {B, stride});
-}
+// q's samples are a cache line apart, or a power-of-two stride would map them all to one cache set.
+constexpr Index q_stride_for(Index row) { return row + 16; }
 
 }  // namespace absacap::ISA

@@ -10,10 +10,12 @@
 namespace absacap::ISA {
 
 struct Dual : DualVotes {
-  Routing r{in};
-  Index state = J * H, q_stride = 0;
-  float* mixtures = in.floats("mixtures", {r.passes, B, J, H});
-  float* q = w_in ? read_q(in, B, I* H, q_stride) : nullptr;
+  // The saved buffer holds q [B,q_stride] if there is a w_in, then the sums, then the mixtures [passes,B,J,H].
+  Index passes = in.size("iterations"), state = J * H, q_stride = w_in ? q_stride_for(I * H) : 0;
+  float* saved = in.floats("state", {B, q_stride + passes* J*(D + H)});
+  float* q = w_in ? saved : nullptr;
+  Routing r{in, saved + B* q_stride};
+  float* mixtures = r.sums + passes * B * J * D;
   FloatView w_out_floats{w_out, J* H* D, in.threads};
 
   Rows rows = q ? Rows{{q, Type::float32}, q_stride, H} : Rows{p, r.I* H, H};

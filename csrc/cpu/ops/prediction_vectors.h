@@ -11,8 +11,8 @@ struct Predictions : DualVotes {
 
   FloatView w_out_floats{w_out, J* H* D, in.threads};
   Array u_hat = in.array(in.result_or_gradient(), {B, I, J, D});
-  Index q_stride = 0;
-  float* q = read_q(in, B, I* H, q_stride);
+  Index q_stride = q_stride_for(I * H);
+  float* q = in.floats("q", {B, q_stride});
 
   Index width = J * D;
   Projection projection{in.threads, B, I, K, H, p, w_in, nullptr, q_stride};

@@ -27,10 +27,11 @@ struct Samples {
 };
 
 struct Routing : RoutingCall {
-  using RoutingCall::RoutingCall;
+  Routing(const Arguments& arguments, float* sums) : RoutingCall(arguments), sums(sums) {}
+  explicit Routing(const Arguments& arguments) : RoutingCall(arguments), sums(in.floats("sums", {passes, B, J, D})) {}
 
   Squash squash{c};
-  float* sums = in.floats("sums", {passes, B, J, D});
+  float* sums;  // [passes,B,J,D]
 
   Index state = J * D;  // floats per sample and pass
   // The earliest pass whose sums have a gradient, and the earliest of those with a softmax.
