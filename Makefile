@@ -8,7 +8,11 @@ INSTALLED := .venv/.installed
 DEVELOPER := .venv/.developer
 NATIVE := $(shell find csrc -type f -not -path '*/__pycache__/*')
 
-.PHONY: setup demo test lint tables gpu-check
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest -n auto --dist loadgroup -rfEs
+QUICK := not toolchain and not slow
+TOOLCHAINS := build/toolchains
+
+.PHONY: setup demo test test-toolchains toolchains lint tables gpu-check
 
 setup: $(INSTALLED)
 
@@ -17,7 +21,14 @@ demo: $(INSTALLED)
 	$(BIN)/absacap demo
 
 test: $(DEVELOPER)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest -n auto --dist loadgroup $(ARGS)
+	$(PYTEST) -m '$(QUICK)' $(ARGS)
+
+# All the other tests, and then the core cases on the oldest torch that the package accepts.
+test-toolchains: $(DEVELOPER) toolchains
+	$(PYTEST) -m 'toolchain or slow' $(ARGS)
+	PYTHONPATH="$(abspath $(TOOLCHAINS))/torch-2.11" $(PYTEST) -m '$(QUICK)' --core tests/kernels
+
+toolchains: $(TOOLCHAINS)/torch-2.11
 
 lint: $(DEVELOPER)
 	$(BIN)/ruff check .
@@ -40,6 +51,17 @@ $(INSTALLED): pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 $(DEVELOPER): $(INSTALLED)
 	$(BIN)/pip install --quiet 'absacap-kernels[dev]'
 	touch $@
+
+# Each goes into a folder of its own, which gets its name only once it is whole.
+install_apart = rm -rf $@.part && $(BIN)/pip install --quiet --no-warn-conflicts --target $@.part $(1) && mv $@.part $@
+
+$(TOOLCHAINS)/torch-2.11: | $(BIN)/python
+	$(call install_apart,torch==2.11.0)
+
+# NVIDIA's compiler, for a machine without one. CUDA_HOME is then its nvidia/cu13.
+$(TOOLCHAINS)/cuda: | $(BIN)/python
+	$(call install_apart,'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*')
+	ln -s lib $@/nvidia/cu13/lib64
 
 # Offline, with the torch that $(PYTHON) already has. Without a GPU: make gpu-check ARGS=--rehearse
 gpu-check:

@@ -14,6 +14,7 @@ from .ops.squash import squash
 from .ops.votes import Votes
 from .rules import RoutingRule
 
+__version__ = "0.1.0"
 __all__ = [
     "CapsuleRouting",
     "RoutingRule",

@@ -28,18 +28,26 @@ def target(request):
         yield request.param
 
 
+def pytest_addoption(parser):
+    parser.addoption("--core", action="store_true", help="run only the core rows of the table of cases")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     """Everything in tests/gpu needs a toolchain. What needs a GPU is left out without one, unless it is only listed."""
     import torch
 
+    def is_left_out(item):
+        case = item.callspec.params.get("case") if hasattr(item, "callspec") else None
+        return (no_gpu and item.get_closest_marker("gpu")) or (config.option.core and not getattr(case, "core", False))
+
     for item in items:
         if _GPU_TESTS in item.path.parents:
             item.add_marker(pytest.mark.toolchain)
     yield  # applies -m and -k
-    if not (torch.cuda.is_available() or config.option.collectonly):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
-        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    no_gpu = not (torch.cuda.is_available() or config.option.collectonly)
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_collection_finish():

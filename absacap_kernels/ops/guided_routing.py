@@ -29,17 +29,28 @@ def guided_routing(
     keep: Tensor | None = None,
     backend: str = "auto",
 ) -> Tensor:
-    """CapsNet's head, from tokens [B,n,D] to category capsules [B,J,D]: squash(keep ⊙ scale · Σ_i w_ij u_i p_i).
+    """CapsNet's head, from tokens to a capsule for each class: squash(keep ⊙ scale · Σ_i w_ij u_i p_i).
 
     With p, a and z the squashed x, aspect and guide, u is the softmax over tokens of p_i W_aspect a, and w the softmax
     over classes of p_i W_guide z_j. Every squash has c = 1.
 
     Args:
-        aspect, guide: [B,D] and [J,D].
+        x: [B,n,D], the tokens.
+        aspect: [B,D], which chooses among the tokens.
+        guide: [J,D], a vector for each class.
         w_aspect, w_guide: [D,D].
         scale: A number, or a tensor of no dimensions.
-        mask: bool [B,n], True where a token is real, or None if all are.
+        mask: bool [B,n], False at padding, or None if there is none.
         keep: A multiplier [B,J,D], such as dropout's.
+        backend: "auto", "reference", or the name of a back end, which raises if it cannot serve.
+
+    Returns:
+        [B,J,D].
+
+    Example:
+        >>> x, aspect, guide, weight = torch.randn(4, 9, 16), torch.randn(4, 16), torch.randn(3, 16), torch.eye(16)
+        >>> guided_routing(x, aspect, guide, weight, weight, scale=4.0, mask=None).shape
+        torch.Size([4, 3, 16])
     """
     if not isinstance(scale, Tensor):
         check_tensor("x", x, FLOATS)

@@ -21,9 +21,21 @@ class Options(NamedTuple):
 
 
 def local_context_mask(x: Tensor, start: Tensor, length: Tensor, window: int, *, backend: str = "auto") -> Tensor:
-    """Keeps the rows of x [B,n,d] within `window` of each aspect's centre, and zeroes the rest.
+    """Keeps the rows within `window` of each aspect's centre, and zeroes the rest.
 
-    The aspect of sample b is its `length[b]` rows from `start[b]`. Its centre may fall between two rows.
+    Args:
+        x: [B,n,d], a row for each token.
+        start, length: int [B]. The aspect of sample b is its `length[b]` rows from `start[b]`. Its centre may fall
+            between two rows.
+        window: The greatest distance from the centre, in rows.
+        backend: "auto", "reference", or the name of a back end, which raises if it cannot serve.
+
+    Returns:
+        [B,n,d].
+
+    Example:
+        >>> local_context_mask(torch.ones(1, 10, 1), torch.tensor([4]), torch.tensor([2]), window=2).flatten()
+        tensor([0., 0., 0., 1., 1., 1., 1., 0., 0., 0.])
     """
     result: Tensor = _OP(backend, (x, start, length), Options(check_window(window)))
     return result

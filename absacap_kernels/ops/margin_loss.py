@@ -34,11 +34,23 @@ def margin_loss(
     reduction: str = "mean",
     backend: str = "auto",
 ) -> Tensor:
-    """Σ_j T_j·max(0, m_pos − ‖v_j‖)² + down_weight·(1 − T_j)·max(0, ‖v_j‖ − m_neg)² for class capsules v [B,J,D].
+    """Σ_j T_j·max(0, m_pos − ‖v_j‖)² + down_weight·(1 − T_j)·max(0, ‖v_j‖ − m_neg)².
 
     Args:
+        v: [B,J,D], a capsule for each class.
         target: Class indices [B], or T itself [B,J] with values from 0 to 1.
+        m_pos, m_neg: A present class should be longer than the first, and an absent one shorter than the second.
+            The defaults are ABASCap's; Sabour et al. use 0.9 and 0.1.
+        down_weight: The weight of the absent classes.
         reduction: The "mean" or "sum" over B, or "none". The mean of an empty batch is 0.
+        backend: "auto", "reference", or the name of a back end, which raises if it cannot serve.
+
+    Returns:
+        A tensor of no dimensions, or [B] with "none".
+
+    Example:
+        >>> margin_loss(torch.tensor([[[0.6], [0.5], [0.1]]]), torch.tensor([0]))
+        tensor(0.0850)
     """
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     margins = check_finite("m_pos", m_pos), check_finite("m_neg", m_neg), check_finite("down_weight", down_weight)

@@ -32,13 +32,24 @@ def pooled_attention(
     context: tuple[Tensor, Tensor, int] | None = None,
     backend: str = "auto",
 ) -> Tensor:
-    """Scaled dot-product attention, then each channel's maximum over the queries: [B,N,m,d] -> [B,N,d].
+    """Scaled dot-product attention, then each channel's maximum over the queries. A tie goes to the earliest.
 
     Args:
-        k, v: [B,N,n,d]. Heads that are a transposed view of [B,n,N,d] are read in place, as is q.
-        q_lengths, k_lengths: How many of each sample's queries and keys are real, [B]. With none, the result is 0.
+        q: [B,N,m,d], m queries for each of N heads. A transposed view of [B,m,N,d] is read in place, as are k and v.
+        k, v: [B,N,n,d], the keys and values.
+        q_lengths, k_lengths: int [B], how many of each sample's queries and keys come before its padding.
         context: The `start`, `length` and `window` of a `local_context_mask` on k and v. A key that it zeroes has
             logit 0, and still takes softmax weight.
+        backend: "auto", "reference", or the name of a back end, which raises if it cannot serve.
+
+    Returns:
+        [B,N,d]. A sample with no query or no key gives 0.
+
+    Example:
+        >>> q, k, v = torch.randn(3, 2, 8, 30, 16)
+        >>> lengths = torch.tensor([30, 12])
+        >>> pooled_attention(q, k, v, lengths, lengths).shape
+        torch.Size([2, 8, 16])
     """
     start, length, window = None, None, 0
     if context is not None:

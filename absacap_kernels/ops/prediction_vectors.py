@@ -10,9 +10,20 @@ from .routing import Sizes
 
 
 def prediction_vectors(p: Tensor, w_in: Tensor, w_out: Tensor, *, backend: str = "auto") -> Tensor:
-    """The predictions û_ij = p_i W_i Ŵ_j: [B,I,K], [I,K,H], [J,H,D] -> [B,I,J,D].
+    """The votes û_ij = p_i @ w_in[i] @ w_out[j]. To route them, call `dual_routing` instead, which never builds them.
 
-    To route them, call `dual_routing` instead, which never builds them.
+    Args:
+        p: [B,I,K], I input capsules of width K.
+        w_in: [I,K,H], each input's map to the middle width.
+        w_out: [J,H,D], the map from there to each of J output capsules.
+        backend: "auto", "reference", or the name of a back end, which raises if it cannot serve.
+
+    Returns:
+        û, [B,I,J,D].
+
+    Example:
+        >>> prediction_vectors(torch.randn(4, 20, 8), torch.randn(20, 8, 16), torch.randn(3, 16, 12)).shape
+        torch.Size([4, 20, 3, 12])
     """
     result: Tensor = _OP(backend, (p, w_in, w_out), NoOptions())
     return result

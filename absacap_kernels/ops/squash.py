@@ -31,7 +31,18 @@ class Options(NamedTuple):
 def squash(x: Tensor, c: float = 0.5, dim: int = -1, *, backend: str = "auto") -> Tensor:
     """Shrinks each vector along `dim` to a length below 1: x·‖x‖ / (c + ‖x‖²).
 
-    A zero vector gives 0, with gradient 0.
+    Args:
+        x: Any shape. A zero vector gives 0, with gradient 0.
+        c: Above 0. The default is ABASCap's; Sabour et al. use 1.
+        dim: The axis along which the vectors lie.
+        backend: "auto", "reference", or the name of a back end, which raises if it cannot serve.
+
+    Returns:
+        A tensor of the shape and dtype of `x`.
+
+    Example:
+        >>> squash(torch.tensor([3.0, 4.0]), c=1)
+        tensor([0.5769, 0.7692])
     """
     result: Tensor = _OP(backend, (x,), Options(check_positive("c", c), check_integer("dim", dim, least=-64)))
     return result

@@ -17,7 +17,7 @@ from ..support.operands import ROUTING, public_function
 from ..support.targets import TARGETS
 from .cuda.test_paths import PAPER
 
-pytestmark = pytest.mark.filterwarnings("error:absacap_kernels")
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:absacap_kernels")]
 
 # Several programs share a sample.
 SPLIT = [find(op, "threads-split-inputs").resized(I=2100) for op in ROUTING] + [find("guided_routing", "cache-blocks")]

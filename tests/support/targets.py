@@ -19,6 +19,8 @@ from .harness.client import Client
 from .machine import expected_instruction_sets
 
 FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_TOOLCHAIN = pytest.mark.toolchain
+_ON_GPU = (_TOOLCHAIN, pytest.mark.gpu)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +58,9 @@ def _instruction_set(name):
     )
 
 
-def _in_harness(name, command):
-    marks = (pytest.mark.toolchain, pytest.mark.xdist_group(name))
-    return Target(name, "cpu", select=Client(command).select, threaded=True, examples=15, marks=marks)
+def _in_harness(name, command, **fields):
+    marks = (_TOOLCHAIN, pytest.mark.xdist_group(name))
+    return Target(name, "cpu", select=Client(command).select, threaded=True, examples=15, marks=marks, **fields)
 
 
 TARGETS = [
@@ -66,12 +68,36 @@ TARGETS = [
     *map(_instruction_set, expected_instruction_sets()),
     _in_harness("sanitized", servers.sanitized_narrow),
     _in_harness("sanitized-16-lanes", servers.sanitized_16_lanes),
+    _in_harness("clang", servers.extension_from_clang, takes=lambda case, dtype: case.core),
     _in_harness("qemu-neon", servers.neon),
     _in_harness("qemu-nehalem", partial(servers.extension_on, "Nehalem")),
     Target(
-        "triton-interpreter", "triton", select=triton.interpreter, takes=triton.interpreter_takes, slow=True, examples=2
+        "triton-interpreter",
+        "triton",
+        select=triton.interpreter,
+        takes=triton.interpreter_takes,
+        slow=True,
+        examples=2,
+        marks=(_TOOLCHAIN,),
     ),
-    Target("triton-gpu", "triton", "cuda", select=triton.real_gpu, citizen=True),
-    Target("cuda-emulator", "cuda", select=emulation.emulated, takes=cuda.within_limits, citizen=True, examples=15),
-    Target("cuda-gpu", "cuda", "cuda", select=cuda.real_gpu, takes=cuda.within_limits, citizen=True, examples=40),
+    Target("triton-gpu", "triton", "cuda", select=triton.real_gpu, citizen=True, marks=_ON_GPU),
+    Target(
+        "cuda-emulator",
+        "cuda",
+        select=emulation.emulated,
+        takes=cuda.within_limits,
+        citizen=True,
+        examples=15,
+        marks=(_TOOLCHAIN,),
+    ),
+    Target(
+        "cuda-gpu",
+        "cuda",
+        "cuda",
+        select=cuda.real_gpu,
+        takes=cuda.within_limits,
+        citizen=True,
+        examples=40,
+        marks=_ON_GPU,
+    ),
 ]

@@ -4,6 +4,7 @@ import fcntl
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from functools import cache
 from pathlib import Path
@@ -58,6 +59,18 @@ def sanitized_16_lanes():
 def neon():
     require("aarch64-linux-gnu-g++", "qemu-aarch64")
     return ["qemu-aarch64", _build("neon", ("aarch64-linux-gnu-g++",), "-static")]
+
+
+@cache
+def extension_from_clang():
+    """The extension as `CXX=clang++ pip install` builds it."""
+    require("clang++")
+    folder, environment = _BUILDS / "clang", os.environ | {"CXX": "clang++", "CUDA_HOME": os.devnull}
+    command = [sys.executable, "setup.py", "build_ext", f"--build-lib={folder}", f"--build-temp={folder / 'objects'}"]
+    built = subprocess.run(command, cwd=toolchain.SOURCES.parent, env=environment, capture_output=True, text=True)
+    extension = folder / "absacap_kernels" / Path(native.extension.__file__).name
+    assert extension.exists() and "warning:" not in built.stdout, built.stdout + built.stderr
+    return [sys.executable, "-I", "-S", _HERE / "extension_server.py", extension]
 
 
 def extension_on(processor):
