@@ -12,12 +12,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import routing
-from .launch import floats, launch, padded, processors, share_out
-from .routing import add_partials, end_pass, sums_gradient
-from .softmax import couple, softmax_gradient, temperature
-from .tiles import is_real, load, only_if
+from ..core.description import Call, State
+from .host.buffers import floats
+from .host.gpu import gpu_of
+from .host.grids import padded, share_out, stretches
+from .host.launch import launch
+from .host.limits import area_limit, constant_limit
+from .shared.routing import add_partials, end_pass, read_rule, sums_gradient, trail_shape
+from .shared.softmax import couple, key_scaling, softmax_gradient
+from .shared.tiles import is_valid, load, only_if
 
+LARGEST_VOTE = 16384  # J·D, since a tile holds all of a capsule's predictions
 _TILE = 2048  # elements: 16 for each thread
 _PROGRAMS_PER_PROCESSOR = 8  # enough loads in flight to hide the latency of memory
 _LEAST_TILES, _MOST_SPLITS = 8, 32  # each program reads every partial sum of its sample
@@ -39,28 +44,28 @@ def _state_tile(P: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _load_votes(u_hat: tl.tensor, mask: tl.tensor, row: tl.tensor, end: tl.tensor, P: tl.constexpr) -> tl.tuple:
-    """BI capsules' predictions from `row` of B·I on, and which capsules are real."""
+    """BI capsules' predictions from `row` of B·I on, and which capsules are valid."""
     within, inside = _state_tile(P)
     rows = row + tl.arange(0, P.BI)[:, None]
-    real = is_real(mask, rows, rows < end)
+    valid = is_valid(mask, rows, rows < end)
     at = rows[:, :, None] * (P.J * P.D) + within[None, :, :]
-    return load(u_hat + at, real[:, :, None] & inside[None, :, :]), real
+    return load(u_hat + at, valid[:, :, None] & inside[None, :, :]), valid
 
 
 @triton.jit
 def _load_keys(
-    trail: tl.tensor, heats: tl.tensor, t: tl.tensor, b: tl.tensor, B: tl.tensor, P: tl.constexpr
+    trail: tl.tensor, key_scales: tl.tensor, t: tl.tensor, b: tl.tensor, B: tl.tensor, P: tl.constexpr
 ) -> tl.tuple:
-    """Pass t's keys, the same cooled, and their heat. The first pass's are 0."""
+    """Pass t's keys, the same over their scale, and that scale. The first pass's are 0."""
     within, inside = _state_tile(P)
     keys = load(trail + ((2 * t - 1) * B + b) * (P.J * P.D) + within, only_if(inside, t > 0))
-    heat, cooling = temperature(load(heats + (t - 1) * B + b, t > 0))
-    return keys, keys * cooling, heat
+    key_scale, inverse_scale = key_scaling(load(key_scales + (t - 1) * B + b, t > 0))
+    return keys, keys * inverse_scale, key_scale
 
 
 @triton.jit(do_not_specialize=["B", "I", "span", "first", "stop"])
 def dynamic_routing_forward(
-    u_hat: tl.tensor, mask: tl.tensor, result: tl.tensor, coupling: tl.tensor, trail: tl.tensor, heats: tl.tensor,
+    u_hat: tl.tensor, mask: tl.tensor, result: tl.tensor, coupling: tl.tensor, trail: tl.tensor, key_scales: tl.tensor,
     partials: tl.tensor, B: tl.tensor, I: tl.tensor, span: tl.tensor, first: tl.tensor, stop: tl.tensor,
     root_c: tl.tensor, R: tl.constexpr, P: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -74,13 +79,13 @@ def dynamic_routing_forward(
         if t > 0:
             sums = add_partials(partials + (t - 1) % 2 * splits * slot + at, inside, splits, slot)
             keys = end_pass(sums, t - 1, trail, result, at, inside, split == 0, slot, root_c, R, P.D)
-        heat, cooling = temperature(tl.max(tl.abs(keys)))
-        tl.store(heats + (t - 1) * B.to(tl.int64) + b, heat, (t > 0) & (split == 0))
+        key_scale, inverse_scale = key_scaling(tl.max(tl.abs(keys)))
+        tl.store(key_scales + (t - 1) * B.to(tl.int64) + b, key_scale, (t > 0) & (split == 0))
         if t <= R.last:
             total = tl.zeros((P.BI, P.BJ, P.BD), tl.float32)
             for row in range(begin, end, P.BI):
-                votes, real = _load_votes(u_hat, mask, row, end, P)
-                weights = couple(votes, real, keys * cooling, heat, P.J)
+                votes, valid = _load_votes(u_hat, mask, row, end, P)
+                weights = couple(votes, valid, keys * inverse_scale, key_scale, P.J)
                 total += weights[:, :, None] * votes
                 if coupling is not None:
                     rows, j = row + tl.arange(0, P.BI)[:, None], tl.arange(0, P.BJ)[None, :]
@@ -91,33 +96,33 @@ def dynamic_routing_forward(
 
 @triton.jit
 def _write_gradient(
-    u_hat: tl.tensor, mask: tl.tensor, trail: tl.tensor, heats: tl.tensor, all_grad_sums: tl.tensor, grad_u: tl.tensor,
-    grad_sums: tl.tensor, b: tl.tensor, B: tl.tensor, begin: tl.tensor, end: tl.tensor, R: tl.constexpr,
-    P: tl.constexpr,
+    u_hat: tl.tensor, mask: tl.tensor, trail: tl.tensor, key_scales: tl.tensor, all_grad_sums: tl.tensor,
+    grad_u: tl.tensor, grad_sums: tl.tensor, b: tl.tensor, B: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    R: tl.constexpr, P: tl.constexpr,
 ) -> None:  # fmt: skip
     """Adds up every pass's term, so that the gradient is written once. `grad_sums` is the earliest live pass's."""
     within, inside = _state_tile(P)
     for row in range(begin, end, P.BI):
-        votes, real = _load_votes(u_hat, mask, row, end, P)
+        votes, valid = _load_votes(u_hat, mask, row, end, P)
         if R.earliest == 0:
             total = tl.broadcast_to(grad_sums[None, :, :] / P.J, votes.shape)
         else:
-            _, cooled, heat = _load_keys(trail, heats, R.earliest, b, B, P)
-            total = couple(votes, real, cooled, heat, P.J)[:, :, None] * grad_sums[None, :, :]
+            _, scaled_keys, key_scale = _load_keys(trail, key_scales, R.earliest, b, B, P)
+            total = couple(votes, valid, scaled_keys, key_scale, P.J)[:, :, None] * grad_sums[None, :, :]
         for t in range(R.earliest + 1, R.last + 1):
-            keys, cooled, heat = _load_keys(trail, heats, t, b, B, P)
+            keys, scaled_keys, key_scale = _load_keys(trail, key_scales, t, b, B, P)
             later = load(all_grad_sums + (t * B + b) * (P.J * P.D) + within, inside)[None, :, :]
-            weights = couple(votes, real, cooled, heat, P.J)
+            weights = couple(votes, valid, scaled_keys, key_scale, P.J)
             grad_logits = softmax_gradient(weights, tl.sum(votes * later, 2))
             total += weights[:, :, None] * later + grad_logits[:, :, None] * keys[None, :, :]
         rows = row + tl.arange(0, P.BI)[:, None, None]
-        total = tl.where(real[:, :, None], total, 0.0)
+        total = tl.where(valid[:, :, None], total, 0.0)
         tl.store(grad_u + rows * (P.J * P.D) + within[None, :, :], total, (rows < end) & inside[None, :, :])
 
 
 @triton.jit(do_not_specialize=["B", "I", "span", "first", "stop"])
 def dynamic_routing_backward(
-    u_hat: tl.tensor, mask: tl.tensor, grad_result: tl.tensor, trail: tl.tensor, heats: tl.tensor,
+    u_hat: tl.tensor, mask: tl.tensor, grad_result: tl.tensor, trail: tl.tensor, key_scales: tl.tensor,
     all_grad_sums: tl.tensor, partials: tl.tensor, grad_u: tl.tensor, B: tl.tensor, I: tl.tensor, span: tl.tensor,
     first: tl.tensor, stop: tl.tensor, root_c: tl.tensor, R: tl.constexpr, P: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -134,14 +139,16 @@ def dynamic_routing_backward(
         sums = load(trail + 2 * t * slot + at, inside)
         grad_sums = sums_gradient(sums, t, grad_probe, grad_result + at, inside, root_c, R, P.D)
         if t == R.earliest:
-            _write_gradient(u_hat, mask, trail, heats, all_grad_sums, grad_u, grad_sums, b, batch, begin, end, R, P)
+            _write_gradient(
+                u_hat, mask, trail, key_scales, all_grad_sums, grad_u, grad_sums, b, batch, begin, end, R, P
+            )
         else:
             tl.store(all_grad_sums + t * slot + at, grad_sums, only_if(inside, split == 0))
-            _, cooled, heat = _load_keys(trail, heats, t, b, batch, P)
+            _, scaled_keys, key_scale = _load_keys(trail, key_scales, t, b, batch, P)
             total = tl.zeros((P.BI, P.BJ, P.BD), tl.float32)
             for row in range(begin, end, P.BI):
-                votes, real = _load_votes(u_hat, mask, row, end, P)
-                weights = couple(votes, real, cooled, heat, P.J)
+                votes, valid = _load_votes(u_hat, mask, row, end, P)
+                weights = couple(votes, valid, scaled_keys, key_scale, P.J)
                 total += softmax_gradient(weights, tl.sum(votes * grad_sums[None, :, :], 2))[:, :, None] * votes
             grad_keys = tl.sum(total, 0)
             if R.accumulate:
@@ -156,32 +163,41 @@ def _plan(outputs: int, dim: int) -> Plan:
     return Plan(outputs, dim, min(max(_TILE // (rows * columns), 1), 128), rows, columns)
 
 
-def _run(kernel: Any, u_hat: Tensor, before: list[Any], after: list[Any], phases: int, options: Any) -> None:
+def _run(call: Call, kernel: Any, before: tuple[Any, ...], after: tuple[Any, ...], phases: int) -> None:
     """`before` and `after` are the kernel's tensors on either side of its partial sums."""
-    batch, inputs, outputs, dim = u_hat.shape
-    plan = _plan(outputs, dim)
-    room = _PROGRAMS_PER_PROCESSOR * processors(u_hat.device) // batch
-    splits, span = share_out(inputs, plan.BI, min(room, inputs // (_LEAST_TILES * plan.BI), _MOST_SPLITS))
-    tensors = u_hat, *before, floats(u_hat, 2, splits, batch, outputs, dim), *after
+    sizes, gpu = call.sizes, gpu_of(call.device)
+    plan, room = _plan(sizes.J, sizes.D), _PROGRAMS_PER_PROCESSOR * gpu.processors // sizes.B
+    most = min(room, sizes.I // (_LEAST_TILES * plan.BI), _MOST_SPLITS)
+    least = gpu.splits_that_fill(sizes.B, sizes.B * sizes.I * sizes.J * sizes.D)
+    splits, span = share_out(sizes.I, plan.BI, most, least)
+    tensors = *before, floats(before[0], 2, splits, sizes.B, sizes.J, sizes.D), *after
     warps = min(max(plan.BJ * plan.BD // 512, 4), 16)
-    constants = *routing.read_options(options), plan
-    for stretch in routing.stretches(phases, splits):
-        launch(kernel, (batch, splits), *tensors, batch, inputs, span, *stretch, *constants, warps=warps)
+    constants = *read_rule(call), plan
+    for stretch in stretches(phases, splits):
+        launch(kernel, (sizes.B, splits), *tensors, sizes.B, sizes.I, span, *stretch, *constants, warps=warps)
 
 
-def allocate(u_hat: Tensor, mask: Tensor | None, *options: Any) -> list[Tensor]:
-    batch, inputs, outputs, dim = u_hat.shape
-    heats = floats(u_hat, options[0], batch)  # of the keys that each pass leaves
-    return [*routing.allocate(u_hat, inputs, outputs, dim, options), heats]
+def exceeded_limit(call: Call) -> str | None:
+    return constant_limit(call.options.c) or area_limit("J", call.sizes.J, call.sizes.D, LARGEST_VOTE)
 
 
-def forward(outputs: list[Tensor], u_hat: Tensor, mask: Tensor | None, *options: Any) -> None:
-    _run(dynamic_routing_forward, u_hat, [mask, *routing.with_coupling(outputs, options)], [], options[0] + 1, options)
+def state(call: Call) -> State:
+    """The trail, and the scale of the keys that each pass leaves."""
+    return {"trail": trail_shape(call, call.sizes.D), "key_scales": (call.options.iterations, call.sizes.B)}
+
+
+def forward(
+    call: Call, *, u_hat: Tensor, mask: Tensor | None, result: Tensor, coupling: Tensor | None, trail: Tensor,
+    key_scales: Tensor,
+) -> None:  # fmt: skip
+    tensors = u_hat, mask, result, coupling, trail, key_scales
+    _run(call, dynamic_routing_forward, tensors, (), phases=call.options.iterations + 1)
 
 
 def backward(
-    grads: list[Tensor], grad: Tensor, state: list[Tensor], u_hat: Tensor, mask: Tensor | None, *options: Any
-) -> None:
-    _, rule = routing.read_options(options)
-    before = [mask, grad, *state, floats(grad, rule.last + 1, *grad.shape)]
-    _run(dynamic_routing_backward, u_hat, before, grads, rule.last - rule.earliest + 1, options)
+    call: Call, *, u_hat: Tensor, mask: Tensor | None, trail: Tensor, key_scales: Tensor, grad_result: Tensor,
+    grad_u_hat: Tensor,
+) -> None:  # fmt: skip
+    _, rule = read_rule(call)
+    before = u_hat, mask, grad_result, trail, key_scales, floats(u_hat, rule.last + 1, *grad_result.shape)
+    _run(call, dynamic_routing_backward, before, (grad_u_hat,), phases=rule.last - rule.earliest + 1)

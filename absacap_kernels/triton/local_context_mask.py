@@ -4,20 +4,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import ceil_div, launch
+from ..core.description import Call
+from .host.grids import ceil_div
+from .host.launch import launch
+from .shared.context import context_rows
 
 _TILE = 2048
-
-
-@triton.jit
-def context_rows(starts: tl.tensor, lengths: tl.tensor, b: tl.tensor, tokens: tl.tensor, window: tl.tensor) -> tl.tuple:
-    """Sample b's first kept row, which may be negative, and the end of its kept rows."""
-    start = tl.minimum(tl.maximum(tl.load(starts + b).to(tl.int64), 0), tokens)
-    length = tl.minimum(tl.maximum(tl.load(lengths + b).to(tl.int64), 1), tokens)
-    # With an even length the centre is a half, and the window's two ends round inwards.
-    first = start + length // 2 - window
-    end = tl.minimum(start + (length - 1) // 2 + window + 1, tokens)
-    return first, end
 
 
 @triton.jit(do_not_specialize=["tokens", "window", "tiles"])
@@ -33,12 +25,8 @@ def local_context_mask_copy(
     tl.store(out + b * size + at, kept, at < size)
 
 
-def allocate(x: Tensor, *_: object) -> list[Tensor]:
-    return [x.new_empty(x.shape)]
-
-
-def forward(outputs: list[Tensor], x: Tensor, start: Tensor, length: Tensor, window: int) -> None:
-    batch, tokens, width = x.shape
+def forward(call: Call, *, x: Tensor, start: Tensor, length: Tensor, result: Tensor) -> None:
+    batch, tokens, width = call.sizes
     tiles = ceil_div(tokens * width, _TILE)
-    sizes = tokens, min(window, tokens), tiles, width, _TILE
-    launch(local_context_mask_copy, (batch * tiles,), x, start, length, outputs[0], *sizes)
+    sizes = tokens, min(call.options.window, tokens), tiles, width, _TILE
+    launch(local_context_mask_copy, (batch * tiles,), x, start, length, result, *sizes)

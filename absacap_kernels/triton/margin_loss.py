@@ -1,15 +1,20 @@
 """The margin loss of v [B,J,D], one sample to a program: the gradient if there is a `grad`, or else the losses."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import floats, launch, padded, sum_into
-from .rescale import binade
-from .tiles import load
+from ..core.description import Call
+from .host.buffers import floats, sum_into
+from .host.grids import padded
+from .host.launch import launch
+from .host.limits import width_limit
+from .shared.rescale import binade
+from .shared.tiles import load
 
+WIDEST = 16384  # D, since a tile holds whole vectors
 _TILE = 2048
 
 
@@ -56,29 +61,28 @@ def margin_loss_sample(
         tl.store(out + b, weight * tl.sum(losses))
 
 
-def _run(grad: Tensor | None, out: Tensor, v: Tensor, target: Tensor, *options: Any) -> None:
-    *margins, reduction = options
-    batch, classes, dim = v.shape
+def _run(call: Call, v: Tensor, target: Tensor, grad: Tensor | None, out: Tensor) -> None:
+    (batch, classes, dim), options = call.sizes, call.options
     columns = padded(dim)
     rows = min(padded(classes), max(_TILE // columns, 1))
-    plan = Plan(classes, dim, rows, columns, target.dim() == 2, reduction == "none")
-    weight = 1 / batch if reduction == "mean" else 1.0
+    plan = Plan(classes, dim, rows, columns, multi_hot=target.dim() == 2, per_sample=options.reduction == "none")
+    numbers = options.m_pos, options.m_neg, options.down_weight, 1 / batch if options.reduction == "mean" else 1
     warps = min(max(rows * columns // 512, 1), 16)
-    launch(margin_loss_sample, (batch,), v, target, grad, out, *map(float, margins), weight, plan, warps=warps)
+    launch(margin_loss_sample, (batch,), v, target, grad, out, *map(float, numbers), plan, warps=warps)
 
 
-def allocate(v: Tensor, target: Tensor, *options: Any) -> list[Tensor]:
-    return [v.new_empty(v.shape[:1] if options[-1] == "none" else ())]
+def exceeded_limit(call: Call) -> str | None:
+    return width_limit("D", call.sizes.D, WIDEST)
 
 
-def forward(outputs: list[Tensor], v: Tensor, target: Tensor, *options: Any) -> None:
-    if options[-1] == "none":
-        _run(None, outputs[0], v, target, *options)
+def forward(call: Call, *, v: Tensor, target: Tensor, result: Tensor) -> None:
+    if call.options.reduction == "none":
+        _run(call, v, target, None, result)
     else:
-        losses = floats(v, len(v))
-        _run(None, losses, v, target, *options)
-        sum_into(outputs[0], losses)
+        losses = floats(v, call.sizes.B)
+        _run(call, v, target, None, losses)
+        sum_into(result, losses)
 
 
-def backward(grads: list[Tensor], grad: Tensor, state: list[Tensor], *arguments: Any) -> None:
-    _run(grad, grads[0], *arguments)
+def backward(call: Call, *, v: Tensor, target: Tensor, grad_result: Tensor, grad_v: Tensor) -> None:
+    _run(call, v, target, grad_result, grad_v)

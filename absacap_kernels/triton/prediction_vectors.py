@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from .launch import dot_precision, floats
-from .projection import project, project_backward
+from ..core.description import Call, State
+from .host.gpu import dot_precision
+from .shared.projection import project, project_backward
 
 
 def _side_by_side(w_out: Tensor) -> Tensor:
@@ -16,26 +17,25 @@ def _as_samples(x: Tensor) -> Tensor:
     return x.view(x.shape[0] * x.shape[1], 1, -1)
 
 
-def allocate(p: Tensor, w_in: Tensor, w_out: Tensor) -> list[Tensor]:
-    (batch, inputs, _), (outputs, hidden, dim) = p.shape, w_out.shape
-    return [p.new_empty((batch, inputs, outputs, dim)), floats(p, batch, inputs, hidden)]
+def state(call: Call) -> State:
+    return {"q": (call.sizes.B, call.sizes.I, call.sizes.H)}
 
 
-def forward(outputs: list[Tensor], p: Tensor, w_in: Tensor, w_out: Tensor) -> None:
-    (u_hat, q), precision = outputs, dot_precision(p.dtype)
+def forward(call: Call, *, p: Tensor, w_in: Tensor, w_out: Tensor, result: Tensor, q: Tensor) -> None:
+    precision = dot_precision(call.dtype)
     project(q, p, w_in, None, precision)
-    project(u_hat, _as_samples(q), _side_by_side(w_out), None, precision)
+    project(result, _as_samples(q), _side_by_side(w_out), None, precision)
 
 
 def backward(
-    grads: list[Tensor | None], grad: Tensor, state: list[Tensor], p: Tensor, w_in: Tensor, w_out: Tensor
-) -> None:
-    (grad_p, grad_w_in, grad_w_out), (q,), precision = grads, state, dot_precision(p.dtype)
-    shared = _side_by_side(w_out)
+    call: Call, *, p: Tensor, w_in: Tensor, w_out: Tensor, q: Tensor, grad_result: Tensor, grad_p: Tensor | None,
+    grad_w_in: Tensor | None, grad_w_out: Tensor | None,
+) -> None:  # fmt: skip
+    precision, shared = dot_precision(call.dtype), _side_by_side(w_out)
     grad_q = None if grad_p is None and grad_w_in is None else q.new_empty(q.shape)
     grad_shared = None if grad_w_out is None else shared.new_empty(shared.shape)
-    project_backward(grad_q, grad_shared, grad, _as_samples(q), shared, None, precision)
+    project_backward(grad_q, grad_shared, grad_result, _as_samples(q), shared, None, precision)
     if grad_w_out is not None and grad_shared is not None:
-        grad_w_out.copy_(grad_shared.view(w_out.shape[1], len(w_out), -1).transpose(0, 1))
+        grad_w_out.copy_(grad_shared.view(call.sizes.H, call.sizes.J, -1).transpose(0, 1))
     if grad_q is not None:
         project_backward(grad_p, grad_w_in, grad_q, p, w_in, None, precision)

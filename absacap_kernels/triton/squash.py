@@ -6,9 +6,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import ceil_div, launch, padded
-from .rescale import binade, gains, rescale
-from .tiles import load
+from ..core.description import Call
+from .host.grids import ceil_div, padded
+from .host.launch import launch
+from .host.limits import constant_limit
+from .shared.rescale import binade, gains, rescale
+from .shared.tiles import load
 
 _TILE = 2048  # elements: 16 for each thread
 _WIDEST_TILE = 8192  # wider vectors are read three times
@@ -66,26 +69,24 @@ def squash_vectors(
         tl.store(out + at, rescale(load(x + at, inside), upstream, root_c, "squash", WIDTH, AXIS), inside)
 
 
-def _run(x: Tensor, grad: Tensor | None, out: Tensor, c: float, dim: int) -> None:
-    shape = x.shape or (1,)
-    width, inner = shape[dim], math.prod(shape[dim % len(shape) + 1 :])
+def _run(call: Call, x: Tensor, grad: Tensor | None, out: Tensor) -> None:
+    shape, outer, width, inner = call.sizes
     # Whether the last axis is squashed, not whether inner is 1, so that a length of 1 needs no new kernel.
-    axis = int(dim % len(shape) == len(shape) - 1)
+    axis = int(call.options.dim in (-1, len(shape) - 1) or not shape)
     least_vectors = 1 if axis else _LEAST_COLUMNS
     piece = padded(width) if width * least_vectors <= _WIDEST_TILE else _TILE // least_vectors
-    vectors, per_tile = x.numel() // width, max(_TILE // piece, least_vectors)
-    warps = per_tile * piece // 512
-    grid = (ceil_div(vectors, per_tile),)
-    launch(squash_vectors, grid, x, grad, out, vectors, inner, math.sqrt(c), width, piece, per_tile, axis, warps=warps)
+    vectors, per_tile = outer * inner, max(_TILE // piece, least_vectors)
+    arguments = x, grad, out, vectors, inner, math.sqrt(call.options.c), width, piece, per_tile, axis
+    launch(squash_vectors, (ceil_div(vectors, per_tile),), *arguments, warps=per_tile * piece // 512)
 
 
-def allocate(x: Tensor, c: float, dim: int) -> list[Tensor]:
-    return [x.new_empty(x.shape)]
+def exceeded_limit(call: Call) -> str | None:
+    return constant_limit(call.options.c)
 
 
-def forward(outputs: list[Tensor], x: Tensor, c: float, dim: int) -> None:
-    _run(x, None, outputs[0], c, dim)
+def forward(call: Call, *, x: Tensor, result: Tensor) -> None:
+    _run(call, x, None, result)
 
 
-def backward(grads: list[Tensor], grad: Tensor, state: list[Tensor], x: Tensor, c: float, dim: int) -> None:
-    _run(x, grad, grads[0], c, dim)
+def backward(call: Call, *, x: Tensor, grad_result: Tensor, grad_x: Tensor) -> None:
+    _run(call, x, grad_result, grad_x)

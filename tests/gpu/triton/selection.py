@@ -37,7 +37,7 @@ def interpreter():
     if not INTERPRETED:
         pytest.skip("this process compiles for the GPU; set TRITON_INTERPRET=1 to interpret")
     with _interpreting():
-        assert backend.problem() is None
+        assert backend.why_unavailable() is None
         from .strict_interpreter import strict
 
         with strict() as launches:
@@ -47,7 +47,7 @@ def interpreter():
 def real_gpu():
     if INTERPRETED:
         pytest.skip("needs a GPU" if not torch.cuda.is_available() else "TRITON_INTERPRET=1 is set")
-    assert backend.problem() is None
+    assert backend.why_unavailable() is None
     return nullcontext()
 
 

@@ -6,20 +6,13 @@ from unittest import mock
 import pytest
 import torch
 
-from absacap_kernels.core.op import Op
+from absacap_kernels.core.plan import Plan
 
 from ...support.cases import DETACHED, ONE_OF_EACH, _case
 from ...support.driver import FLOAT32, Truth, over, run
 
 _EVERYTHING = {"mask": "holes", "return_coupling": True}
-_EAGER_TO_SPLIT = {
-    "dual_routing": {"_LEAST_SPAN": 1},
-    "dynamic_routing": {"_LEAST_TILES": 1},
-    "guided_routing": {"_LEAST_TILES_FORWARD": 1, "_LEAST_TILES_BACKWARD": 1},
-    "pooled_attention": {"_LEAST_PAIRS": 1},
-    "projection": {"_LEAST_SPAN": 1},
-}
-GROUPS = _case("dense_routing", "groups", "B70 I17 K2 J2 D3", **_EVERYTHING)
+_SPLITTING = ("dual_routing", "dense_routing", "dynamic_routing", "guided_routing", "pooled_attention")
 SPANS = _case("pooled_attention", "split", "B3 N1 m140 n9 d5", window=2)
 # In each of these, several programs share a sample, or a weight's gradient.
 SPLIT = [
@@ -28,7 +21,10 @@ SPLIT = [
     _case("dual_routing", "split-detach", "B1 I70 K5 J3 D4", rule=DETACHED),
     _case("dynamic_routing", "split", "B2 I50 J5 D9", rule="sabour", **_EVERYTHING),
     _case("dynamic_routing", "split-detach", "B1 I50 J5 D9", rule=DETACHED),
-    GROUPS,
+    _case("dual_routing", "split-wide", "B1 I40 K131 J3 D4", rule="sabour", **_EVERYTHING),
+    _case("dense_routing", "groups", "B70 I17 K2 J2 D3", **_EVERYTHING),
+    _case("dense_routing", "stages", "B2 I17 K9 J2 D3", rule="sabour", **_EVERYTHING),
+    _case("dense_routing", "stages-detach", "B2 I5 K9 J2 D3", rule=DETACHED),
     _case("prediction_vectors", "split", "B70 I2 K3 H4 J2 D3"),
     _case("guided_routing", "split", "B3 n70 J3 D5", mask="padding", keep=True),
     SPANS,
@@ -36,6 +32,11 @@ SPLIT = [
 # Loops that the table's small cases go round only once.
 LOOPS = [
     _case("dual_routing", "several-steps", "B1 I5 K40 J5 D33", rule="sabour"),
+    _case("dual_routing", "capsnet-dr", "B1 I7 K300 J3 D300", rule="sabour", mask="padding", return_coupling=True),
+    _case("dual_routing", "wide-many-outputs", "B2 I35 K3 H130 J18 D3", **_EVERYTHING),
+    _case("dual_routing", "wide-detach", "B1 I5 K130 J3 D3", rule=DETACHED),
+    _case("dual_routing", "wide-one-pass", "B1 I5 K130 J3 D3", iterations=1, **_EVERYTHING),
+    _case("dense_routing", "wide-capsules", "B17 I2 K35 J2 D67", rule="sabour", **_EVERYTHING),
     _case("guided_routing", "tiles-of-vectors", "B18 n1 J17 D2"),
     _case("margin_loss", "tiles-of-classes", "B2 J70 D33"),
     _case("squash", "row-pieces", "B2 D8200"),
@@ -55,15 +56,17 @@ def _module(name):
 @pytest.fixture
 def shares(target, monkeypatch):
     """How many spans each range was cut into."""
-    counts, share_out = [], _module("launch").share_out
+    counts, share_out = [], _module("host.grids").share_out
 
-    def noted(*arguments):
-        counts.append(share_out(*arguments)[0])
-        return share_out(*arguments)
+    def noted(*arguments, **keywords):
+        counts.append(share_out(*arguments, **keywords)[0])
+        return share_out(*arguments, **keywords)
 
-    for name in (*_EAGER_TO_SPLIT, "dense_routing"):
-        for attribute, value in (_EAGER_TO_SPLIT.get(name, {}) | {"share_out": noted}).items():
-            monkeypatch.setattr(_module(name), attribute, value)
+    monkeypatch.setattr(_module("host.gpu"), "_LARGE_WORK", 0)
+    monkeypatch.setattr(_module("shared.projection"), "_LEAST_SPAN", 1)
+    monkeypatch.setattr(_module("dense_routing"), "_LEAST_SAMPLES", 1)
+    for name in (*_SPLITTING, "shared.projection"):
+        monkeypatch.setattr(_module(name), "share_out", noted)
     return counts
 
 
@@ -83,13 +86,6 @@ def test_long_loops(target, case, dtype):
     _check(target, case, dtype)
 
 
-@over([GROUPS], FLOAT32, where=_triton)
-def test_one_program_takes_several_tiles_of_samples(target, case, dtype, monkeypatch):
-    monkeypatch.setattr(_module("dense_routing"), "_PROGRAMS_PER_PROCESSOR", 1)
-    monkeypatch.setattr(_module("dense_routing"), "processors", lambda device: 1)
-    _check(target, case, dtype)
-
-
 @over([SPANS.resized(B=1)], FLOAT32, where=_triton)
 def test_ties_and_nan_across_programs(target, case, dtype, shares):
     inputs = case.inputs(dtype)
@@ -104,13 +100,13 @@ def test_ties_and_nan_across_programs(target, case, dtype, shares):
 @over([*ONE_OF_EACH, SPLIT[0]], FLOAT32, where=_triton)
 def test_all_of_the_saved_state_is_written(target, case, dtype):
     """`run` fills fresh memory with NaN, or with the largest integer."""
-    outputs, forward = [], Op.forward
+    outputs, forward = [], Plan.forward
 
     def noted(*arguments):
         outputs.extend(forward(*arguments))
         return outputs
 
-    with mock.patch.object(Op, "forward", noted):
+    with mock.patch.object(Plan, "forward", noted):
         run(target, case, case.inputs(dtype), wanted=())
     assert outputs
     for tensor in outputs:

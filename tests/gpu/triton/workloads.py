@@ -1,10 +1,6 @@
 """Calls at full size, which run through the launchers on meta tensors."""
 
-from unittest import mock
-
 import torch
-
-from absacap_kernels import triton as backend
 
 from ...support.cases import DETACHED, _case
 from ...support.driver import function
@@ -50,6 +46,8 @@ LIMITS = _by_name(
     _case("dual_routing", "dual-widest-h", "B4 I300 K256 J40 D64", **_EVERYTHING),
     _case("dual_routing", "dual-widest-d", "B4 I300 K64 J10 D256"),
     _case("dual_routing", "dual-square", "B4 I300 K128 J10 D128"),
+    _case("dual_routing", "dual-300", "B64 I60 K300 J3 D300", rule="sabour", mask="padding"),
+    _case("dense_routing", "dense-broad", "B32 I64 K64 J16 D64", rule="sabour"),
     _case("dense_routing", "dense-widest", "B4 I30 K128 J10 D128", **_EVERYTHING),
     _case("dense_routing", "dense-32", "B4 I30 K32 J10 D32"),
     _case("dense_routing", "dense-scalars", "B4 I30 K1 J1 D1"),
@@ -82,10 +80,6 @@ def exercise(case, dtype=torch.float32):
     """Forward and backward. Meta tensors have no values, so a launcher that waited for one would raise."""
     inputs = meta_inputs(case, dtype)
     leaves = [inputs[name].requires_grad_() for name in case.floats]
-    with (
-        mock.patch.object(backend, "problem", lambda: None),
-        mock.patch.object(backend, "_device_refusal", lambda tensor: None),
-    ):
-        results = function(_META, case)(**inputs)
-        output = results[0] if isinstance(results, tuple) else results
-        torch.autograd.grad(output, leaves, torch.empty_like(output))
+    results = function(_META, case)(**inputs)
+    output = results[0] if isinstance(results, tuple) else results
+    torch.autograd.grad(output, leaves, torch.empty_like(output))

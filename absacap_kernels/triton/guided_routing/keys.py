@@ -9,8 +9,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .rescale import binade, gains
-from .tiles import load
+from ..shared.rescale import binade, gains
+from ..shared.tiles import load
 
 
 class Plan(NamedTuple):

@@ -5,19 +5,17 @@ trail [2·passes − 1, B, J, D], with pass t's sums in slot 2t and its keys in 
 Backward recomputes the couplings from the keys.
 
 A sweep leaves one partial sum for each split of the inputs, and the next step adds those in a fixed order.
-In backward the partial sums are the keys' gradients. Where keys accumulate, each sweep adds to those of the sweep
-before, so that a step always finds the whole gradient of its probe.
+In backward the partial sums are the keys' gradients. Where keys accumulate, a probe's gradient is the sum of those of
+all the later keys.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from .launch import floats
+from ...core.description import Call, Shape
 from .rescale import rescale
 from .tiles import load, only_if
 
@@ -30,27 +28,15 @@ class Rule(NamedTuple):
     detach: bool
 
 
-def read_options(options: Sequence[Any]) -> tuple[float, Rule]:
-    """√c, and the rest as a compile-time constant."""
-    iterations, c, accumulate, probe, detach, _ = options
-    return math.sqrt(c), Rule(iterations - 1, iterations - 1 if detach else 0, accumulate, probe, detach)
+def read_rule(call: Call) -> tuple[float, Rule]:
+    """√c, and the other options as a compile-time constant."""
+    options, last = call.options, call.options.iterations - 1
+    rule = Rule(last, last if options.detach else 0, options.accumulate, options.probe, options.detach)
+    return math.sqrt(options.c), rule
 
 
-def allocate(like: Tensor, inputs: int, outputs: int, dim: int, options: Sequence[Any]) -> list[Tensor]:
-    """The result, the coupling if asked for, and the trail."""
-    batch = like.shape[0]
-    coupling = [like.new_empty((batch, inputs, outputs))] if options[-1] else []
-    return [like.new_empty((batch, outputs, dim)), *coupling, floats(like, 2 * options[0] - 1, batch, outputs, dim)]
-
-
-def with_coupling(outputs: list[Tensor], options: Sequence[Any]) -> list[Any]:
-    """The outputs, with None for a coupling that was not asked for."""
-    return outputs if options[-1] else [outputs[0], None, *outputs[1:]]
-
-
-def stretches(phases: int, splits: int) -> list[tuple[int, int]]:
-    """The phases of each launch. Programs that share a sample can only wait for each other between launches."""
-    return [(0, phases)] if splits == 1 else [(phase, phase + 1) for phase in range(phases)]
+def trail_shape(call: Call, width: int) -> Shape:
+    return 2 * call.options.iterations - 1, call.sizes.B, call.sizes.J, width
 
 
 @triton.jit

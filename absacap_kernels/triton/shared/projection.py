@@ -11,8 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import LEAST_DOT, ceil_div, floats, launch, padded, processors, share_out, sum_into
-from .tiles import is_real, load
+from ..host.buffers import floats, sum_into
+from ..host.gpu import gpu_of
+from ..host.grids import LEAST_DOT, ceil_div, padded, share_out
+from ..host.launch import launch
+from .tiles import is_valid, load
 
 _LEAST_SPAN = 1024  # samples that repay a partial sum of W's gradient, and the launch that adds those up
 
@@ -39,13 +42,13 @@ def _transform(
     b = (tile // TILES).to(tl.int64) * P.BB + tl.arange(0, P.BB)[:, None]
     n = (tile % TILES).to(tl.int64) * BOUT + tl.arange(0, BOUT)[None, :]
     row = b * I + i
-    real = is_real(mask, row, b < B)
+    valid = is_valid(mask, row, b < B)
     total = tl.zeros((P.BB, BOUT), tl.float32)
     for first in range(0, IN, BIN):
         k = first + tl.arange(0, BIN).to(tl.int64)
         within = k[:, None] + n * IN if TRANSPOSED else k[:, None] * OUT + n
         matrix = load(weight + i * IN * OUT + within, (k[:, None] < IN) & (n < OUT))
-        rows = load(x + row * IN + k[None, :], real & (k[None, :] < IN))
+        rows = load(x + row * IN + k[None, :], valid & (k[None, :] < IN))
         total = tl.dot(rows, matrix, total, input_precision=P.precision)
     tl.store(out + row * OUT + n, total, (b < B) & (n < OUT))
 
@@ -66,9 +69,9 @@ def _weight_gradient(
     for first in range(split * span, tl.minimum((split + 1) * span, B), P.DEPTH):
         b = first + tl.arange(0, P.DEPTH).to(tl.int64)[:, None]
         row = b * I + i
-        real = is_real(mask, row, b < B)
-        rows = load(p + row * P.K + k[None, :], real & (k[None, :] < P.K))
-        grads = load(grad_q + row * P.H + h[None, :], real & (h[None, :] < P.H))
+        valid = is_valid(mask, row, b < B)
+        rows = load(p + row * P.K + k[None, :], valid & (k[None, :] < P.K))
+        grads = load(grad_q + row * P.H + h[None, :], valid & (h[None, :] < P.H))
         total = tl.dot(tl.trans(rows), grads, total, input_precision=P.precision)
     at, inside = (i * P.K + k[:, None]) * P.H + h[None, :], (k[:, None] < P.K) & (h[None, :] < P.H)
     if span >= B:
@@ -124,7 +127,8 @@ def project_backward(
     plan = _plan(in_dim, weight.shape[2], precision)
     k_tiles = inputs * ceil_div(plan.K, plan.BK)
     weight_tiles = k_tiles * ceil_div(plan.H, plan.BH)
-    splits, span = share_out(batch, plan.BB, min(4 * processors(p.device) // weight_tiles, batch // _LEAST_SPAN))
+    room = 4 * gpu_of(p.device).processors // weight_tiles
+    splits, span = share_out(batch, plan.BB, min(room, batch // _LEAST_SPAN))
     weight_programs = 0 if grad_w is None else splits * weight_tiles
     programs = weight_programs + (0 if grad_p is None else k_tiles * ceil_div(batch, plan.BB))
     partials = None if grad_w is None else floats(p, splits if splits > 1 else 0, *weight.shape)

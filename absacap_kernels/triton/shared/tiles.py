@@ -10,7 +10,7 @@ def load(pointers: tl.tensor, inside: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def is_real(mask: tl.tensor, at: tl.tensor, inside: tl.tensor) -> tl.tensor:
+def is_valid(mask: tl.tensor, at: tl.tensor, inside: tl.tensor) -> tl.tensor:
     """Which capsules are both in range and not masked."""
     if mask is not None:
         inside = inside & (tl.load(mask + at, inside, other=0) != 0)
@@ -21,3 +21,13 @@ def is_real(mask: tl.tensor, at: tl.tensor, inside: tl.tensor) -> tl.tensor:
 def only_if(inside: tl.tensor, condition: tl.tensor) -> tl.tensor:
     """`inside & condition` for a scalar condition, which the interpreter would turn into integers."""
     return tl.where(condition, inside, False)
+
+
+@triton.jit
+def weighted_sum(weights: tl.tensor, values: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """The sum along AXIS of weights [a,b] times values [a or 1, b or 1, c], in float32 and without tensor cores.
+
+    The order of the factors matters. Triton 3.6 and 3.7 take any sum of `x[:, :, None] * y[None]` for a matrix product
+    and make it one in TF32, which is wrong where it is less than 16 deep.
+    """
+    return tl.sum(values * weights[:, :, None], AXIS)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .rescale import rescale
-from .softmax import relative_weight, softmax
-from .tiles import is_real, load, only_if
+from ..shared.rescale import rescale
+from ..shared.softmax import relative_weight, softmax
+from ..shared.tiles import is_valid, load, only_if
 
 _FLOOR = tl.constexpr(-3e38)  # of a maximum over no tokens, since −inf − −inf is NaN
 
@@ -38,15 +38,15 @@ def _read_tokens(
     x: tl.tensor, mask: tl.tensor, row: tl.tensor, end: tl.tensor, aspect_key: tl.tensor, guide_keys: tl.tensor,
     P: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """From `row` of B·n on: x, p, which tokens are real, their logits, and their softmax over the classes."""
+    """From `row` of B·n on: x, p, which tokens are valid, their logits, and their softmax over the classes."""
     rows, d = row + tl.arange(0, P.BT)[:, None, None], tl.arange(0, P.BD)[None, None, :]
-    real = is_real(mask, rows, rows < end)
-    tokens = load(x + rows * P.D + d, real & (d < P.D))
+    valid = is_valid(mask, rows, rows < end)
+    tokens = load(x + rows * P.D + d, valid & (d < P.D))
     p = rescale(tokens, None, 1.0, "squash", P.D, 2)
-    logits = tl.where(real, tl.sum(p * aspect_key, 2, keep_dims=True), -float("inf"))
+    logits = tl.where(valid, tl.sum(p * aspect_key, 2, keep_dims=True), -float("inf"))
     is_class = tl.arange(0, P.BJ)[None, :, None] < P.J
     shares = softmax(tl.where(is_class, tl.sum(p * guide_keys, 2, keep_dims=True), -float("inf")), 1.0)
-    return tokens, p, real, logits, shares
+    return tokens, p, valid, logits, shares
 
 
 @triton.jit
@@ -128,7 +128,7 @@ def guided_routing_backward(
     grad_aspect_key, grad_guide_keys = tl.zeros((1, 1, P.BD), tl.float32), tl.zeros((1, P.BJ, P.BD), tl.float32)
     end = b * n + tl.minimum((split + 1) * span, n)
     for row in range(b * n + split * span, end, P.BT):
-        tokens, p, real, logits, shares = _read_tokens(x, mask, row, end, aspect_key, guide_keys, P)
+        tokens, p, valid, logits, shares = _read_tokens(x, mask, row, end, aspect_key, guide_keys, P)
         weights = relative_weight(logits, most, 1.0) * inverse
         agreement = tl.sum(p * grad_mixed, 2, keep_dims=True)
         grad_weights = tl.sum(shares * agreement, 1, keep_dims=True)
@@ -140,7 +140,7 @@ def guided_routing_backward(
             through_classes = tl.sum(coupling * grad_mixed + grad_class_logits * guide_keys, 1, keep_dims=True)
             grads = rescale(tokens, through_classes + grad_logits * aspect_key, 1.0, "squash", P.D, 2)
             rows = row + tl.arange(0, P.BT)[:, None, None]
-            tl.store(grad_x + rows * P.D + d, tl.where(real, grads, 0.0), (rows < end) & d_inside)
+            tl.store(grad_x + rows * P.D + d, tl.where(valid, grads, 0.0), (rows < end) & d_inside)
     own = partials + (b * tl.num_programs(1) + split) * ((1 + P.J) * P.D)
     tl.store(own + d, grad_aspect_key, d_inside)
     tl.store(own + P.D + within, grad_guide_keys, inside)

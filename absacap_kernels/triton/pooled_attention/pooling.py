@@ -8,9 +8,9 @@ Where a head has several spans, each leaves a candidate record, and a second lau
 import triton
 import triton.language as tl
 
-from .attention_tiles import extent, load_rows, open_head, unscaled_logits
-from .softmax import relative_weight
-from .tiles import load
+from ..shared.softmax import relative_weight
+from ..shared.tiles import load
+from .tiles import extent, load_rows, open_head, unscaled_logits
 
 
 @triton.jit
@@ -22,13 +22,13 @@ def _rank(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _pool(
-    record: tl.tuple, rows: tl.tensor, outputs: tl.tensor, most: tl.tensor, inverse: tl.tensor, real: tl.tensor
+    record: tl.tuple, rows: tl.tensor, outputs: tl.tensor, most: tl.tensor, inverse: tl.tensor, valid: tl.tensor
 ) -> tl.tuple:
     """The better of a record and the best of some later candidates [rows, BD]. Ties go to the lowest row."""
-    ranks = tl.where(real, _rank(outputs), -0x7FFFFFFF)
+    ranks = tl.where(valid, _rank(outputs), -0x7FFFFFFF)
     top = tl.max(ranks, 0)
-    winner = tl.min(tl.where(real & (ranks == top[None, :]), rows, 0x7FFFFFFF), 0)
-    chosen, better = real & (rows == winner[None, :]), top > record[0]
+    winner = tl.min(tl.where(valid & (ranks == top[None, :]), rows, 0x7FFFFFFF), 0)
+    chosen, better = valid & (rows == winner[None, :]), top > record[0]
     return (
         tl.where(better, top, record[0]),
         tl.where(better, winner, record[1]),

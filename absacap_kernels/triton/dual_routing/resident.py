@@ -6,17 +6,17 @@ The state is that of the phased kernels. The products are too small for tensor c
 import triton
 import triton.language as tl
 
-from .dual_tiles import load_matrices, query_tile, record_uses, vector_tile
-from .rescale import rescale
-from .routing import sums_gradient
-from .softmax import couple, softmax_gradient, temperature
-from .tiles import load, only_if
+from ..shared.rescale import rescale
+from ..shared.routing import sums_gradient
+from ..shared.softmax import couple, key_scaling, softmax_gradient
+from ..shared.tiles import load, only_if, weighted_sum
+from .tiles import load_matrices, middle_tile, output_tile, query_tile, record_lefts, record_rights
 
 
 @triton.jit
-def _couple(queries: tl.tensor, real: tl.tensor, keys: tl.tensor, P: tl.constexpr) -> tl.tensor:
-    heat, cooling = temperature(tl.max(tl.abs(keys)))
-    return couple(queries, real, keys * cooling, heat, P.J)
+def _couple(queries: tl.tensor, valid: tl.tensor, keys: tl.tensor, P: tl.constexpr) -> tl.tensor:
+    key_scale, inverse_scale = key_scaling(tl.max(tl.abs(keys)))
+    return couple(queries, valid, keys * inverse_scale, key_scale, P.J)
 
 
 @triton.jit(do_not_specialize=["B", "I"])
@@ -26,16 +26,16 @@ def dual_routing_resident(
 ) -> None:  # fmt: skip
     b = tl.program_id(0).to(tl.int64)
     h_slot, d_slot = B.to(tl.int64) * (P.J * P.H), B.to(tl.int64) * (P.J * P.D)
-    rows, real, at, inside = query_tile(mask, b * I, (b + 1) * I, P)
-    queries = load(q + at, inside & real)[:, None, :]
-    matrices = load_matrices(w_out, 0, P)
-    h_at, h_inside = vector_tile(b, 0, P.H, P.BH, P)
-    d_at, d_inside = vector_tile(b, 0, P.D, P.BD, P)
+    rows, valid, at, inside = query_tile(mask, b * I, (b + 1) * I, 0, P)
+    queries = load(q + at, inside & valid)[:, None, :]
+    matrices = load_matrices(w_out, 0, 0, P)
+    h_at, h_inside = middle_tile(b, 0, 0, P)
+    d_at, d_inside = output_tile(b, 0, P)
     j = tl.arange(0, P.BJ)[None, :]
-    weights, keys = tl.where(real & (j < P.J), 1 / P.J, 0.0), tl.zeros((P.BJ, P.BD), tl.float32)
+    weights, keys = tl.where(valid & (j < P.J), 1 / P.J, 0.0), tl.zeros((P.BJ, P.SD), tl.float32)
     for t in range(R.last + 1):
-        mixture = tl.sum(weights[:, :, None] * queries, 0)
-        sums = tl.sum(mixture[:, :, None] * matrices, 1)
+        mixture = weighted_sum(weights, queries, 0)
+        sums = weighted_sum(mixture, matrices, 1)
         tl.store(middle + 2 * t * h_slot + h_at, mixture, h_inside)
         tl.store(trail + 2 * t * d_slot + d_at, sums, d_inside)
         if t == R.last:
@@ -46,7 +46,7 @@ def dual_routing_resident(
             tl.store(trail + (2 * t + 1) * d_slot + d_at, keys, d_inside)
             middle_keys = tl.sum(matrices * keys[:, None, :], 2)
             tl.store(middle + (2 * t + 1) * h_slot + h_at, middle_keys, h_inside)
-            weights = _couple(queries, real, middle_keys, P)
+            weights = _couple(queries, valid, middle_keys, P)
     if coupling is not None:
         tl.store(coupling + rows * P.J + j, weights, (rows < (b + 1) * I) & (j < P.J))
 
@@ -59,28 +59,29 @@ def dual_routing_resident_backward(
 ) -> None:  # fmt: skip
     b = tl.program_id(0).to(tl.int64)
     h_slot, d_slot = B.to(tl.int64) * (P.J * P.H), B.to(tl.int64) * (P.J * P.D)
-    _, real, at, inside = query_tile(mask, b * I, (b + 1) * I, P)
-    queries = load(q + at, inside & real)[:, None, :]
-    matrices = load_matrices(w_out, 0, P)
-    h_at, h_inside = vector_tile(b, 0, P.H, P.BH, P)
-    d_at, d_inside = vector_tile(b, 0, P.D, P.BD, P)
+    _, valid, at, inside = query_tile(mask, b * I, (b + 1) * I, 0, P)
+    queries = load(q + at, inside & valid)[:, None, :]
+    matrices = load_matrices(w_out, 0, 0, P)
+    h_at, h_inside = middle_tile(b, 0, 0, P)
+    d_at, d_inside = output_tile(b, 0, P)
     grad_queries, grad_keys = tl.zeros((P.BI, P.BH), tl.float32), tl.zeros((P.BJ, P.BH), tl.float32)
     for back in range(R.last - R.earliest + 1):
         t = R.last - back
         sums = load(trail + 2 * t * d_slot + d_at, d_inside)
-        grad_probe = tl.sum(grad_keys[:, :, None] * matrices, 1)
+        grad_probe = weighted_sum(grad_keys, matrices, 1)
         grad_sums = sums_gradient(sums, t, grad_probe, grad_result + d_at, d_inside, root_c, R, P.D)
         if lefts is not None:
-            record_uses(lefts, rights, middle, sums, grad_sums, grad_keys, t, b, 0, B, root_c, R, P)
+            record_lefts(lefts, middle, grad_keys, t, h_at, h_inside, h_slot, R)
+            record_rights(rights, sums, grad_sums, t, d_at, d_inside, d_slot, root_c, R, P)
         grad_mixture = tl.sum(matrices * grad_sums[:, None, :], 2)[None, :, :]
         keys = load(middle + (2 * t - 1) * h_slot + h_at, only_if(h_inside, t > 0))
-        weights = _couple(queries, real, keys, P)
-        terms = weights[:, :, None] * grad_mixture
-        if not R.detach:
-            grad_logits = softmax_gradient(weights, tl.sum(queries * grad_mixture, 2))[:, :, None]
-            terms += grad_logits * keys[None, :, :]
-            from_pass = tl.sum(grad_logits * queries, 0)
+        weights = _couple(queries, valid, keys, P)
+        if R.detach:
+            grad_queries += weighted_sum(weights, grad_mixture, 1)
+        else:
+            grad_logits = softmax_gradient(weights, tl.sum(queries * grad_mixture, 2))
+            grad_queries += tl.sum(weights[:, :, None] * grad_mixture + grad_logits[:, :, None] * keys[None, :, :], 1)
+            from_pass = weighted_sum(grad_logits, queries, 0)
             grad_keys = grad_keys + from_pass if R.accumulate else from_pass
-        grad_queries += tl.sum(terms, 1)
     if grad_q is not None:
-        tl.store(grad_q + at, tl.where(real, grad_queries, 0.0), inside)
+        tl.store(grad_q + at, tl.where(valid, grad_queries, 0.0), inside)

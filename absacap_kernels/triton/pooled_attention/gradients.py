@@ -7,9 +7,9 @@ values. Channels that share a winner are added up by a product with a one-hot ma
 import triton
 import triton.language as tl
 
-from .attention_tiles import extent, load_rows, open_head, store_rows, unscaled_logits
-from .softmax import relative_weight
-from .tiles import load
+from ..shared.softmax import relative_weight
+from ..shared.tiles import load
+from .tiles import extent, load_rows, open_head, store_rows, unscaled_logits
 
 
 @triton.jit
@@ -60,9 +60,8 @@ def _query_gradient(
         for channel in range(0, tl.where(row < queries, P.D, 0), P.BD):
             rows, asks = _winning_rows(winners, queries, channel, P)
             shares = load_rows(scratch, P.D, channel + tl.arange(0, P.BD), asks, first, P)
-            total = tl.dot(
-                (tokens[:, None] == rows[None, :]).to(tl.float32), shares, total, input_precision=P.precision
-            )
+            one_hot = (tokens[:, None] == rows[None, :]).to(tl.float32)
+            total = tl.dot(one_hot, shares, total, input_precision=P.precision)
         store_rows(grad_q, step, tokens, tokens < m, first, tl.where(tokens[:, None] < queries, total, 0.0), P)
 
 

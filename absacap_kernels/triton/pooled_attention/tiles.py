@@ -5,8 +5,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .local_context_mask import context_rows
-from .tiles import load
+from ..shared.context import context_rows
+from ..shared.tiles import load
 
 
 class Plan(NamedTuple):
@@ -32,24 +32,24 @@ def extent(
     q_lengths: tl.tensor, k_lengths: tl.tensor, starts: tl.tensor, lengths: tl.tensor, b: tl.tensor, m: tl.tensor,
     n: tl.tensor, window: tl.tensor,
 ) -> tl.tuple:  # fmt: skip
-    """How many queries count, the range of keys to visit, and how many real keys the context zeroes."""
+    """How many queries count, the range of keys to visit, and how many valid keys the context zeroes."""
     queries = tl.minimum(tl.maximum(tl.load(q_lengths + b).to(tl.int64), 0), m).to(tl.int32)
-    real = tl.minimum(tl.maximum(tl.load(k_lengths + b).to(tl.int64), 0), n).to(tl.int32)
-    begin, end = tl.zeros((), tl.int32), real
+    valid = tl.minimum(tl.maximum(tl.load(k_lengths + b).to(tl.int64), 0), n).to(tl.int32)
+    begin, end = tl.zeros((), tl.int32), valid
     if starts is not None:
         first, stop = context_rows(starts, lengths, b, n, window)
-        end = tl.minimum(stop, real).to(tl.int32)
+        end = tl.minimum(stop, valid).to(tl.int32)
         begin = tl.minimum(tl.maximum(first, 0), end).to(tl.int32)
-    return tl.where(begin < end, queries, 0), begin, end, real - (end - begin)
+    return tl.where(begin < end, queries, 0), begin, end, valid - (end - begin)
 
 
 @triton.jit
 def load_rows(
-    head: tl.tensor, step: tl.tensor, rows: tl.tensor, real: tl.tensor, first: tl.tensor, P: tl.constexpr
+    head: tl.tensor, step: tl.tensor, rows: tl.tensor, valid: tl.tensor, first: tl.tensor, P: tl.constexpr
 ) -> tl.tensor:
     """BD channels of some tokens, from channel `first` on."""
     channels = first + tl.arange(0, P.BD)[None, :]
-    return load(head + rows[:, None] * step + channels, real[:, None] & (channels < P.D))
+    return load(head + rows[:, None] * step + channels, valid[:, None] & (channels < P.D))
 
 
 @triton.jit

@@ -1,0 +1,215 @@
+"""dual_routing's sweeps over one span of one sample: attention between queries q [I,H] and keys [J,H].
+
+`q`, `mask` and everything else that has a row for each capsule are indexed by the row of B·I, from `begin` to `end`.
+The [J,H] arrays start at the sample's own. Where they fit one tile, the softmax is taken in place. Otherwise a first
+sweep leaves three numbers for each capsule in `stats`, and each tile of the keys then has a sweep of its own.
+Where H takes several tiles, the capsule's J logits and its couplings' J gradients follow those three.
+"""
+
+import triton
+import triton.language as tl
+
+from ..shared.softmax import key_scaling, relative_weight, softmax, softmax_gradient
+from ..shared.tiles import load, only_if
+from .tiles import query_tile
+
+
+@triton.jit
+def _key_tile(first: tl.tensor, column: tl.tensor, P: tl.constexpr) -> tl.tuple:
+    j, h = first + tl.arange(0, P.BJ)[:, None], column + tl.arange(0, P.BH)[None, :]
+    return j * P.H + h, (j < P.J) & (h < P.H)
+
+
+@triton.jit
+def _stats_of(stats: tl.tensor, rows: tl.tensor, P: tl.constexpr) -> tl.tensor:
+    return stats + rows * (3 + 2 * P.J if P.H > P.BH else 3)
+
+
+@triton.jit
+def _without_padding(logits: tl.tensor, first: tl.tensor, P: tl.constexpr) -> tl.tensor:
+    return tl.where(first + tl.arange(0, P.BJ)[None, :] < P.J, logits, -float("inf"))
+
+
+@triton.jit
+def _find_agreements(
+    q: tl.tensor, mask: tl.tensor, whole: tl.tensor, vectors: tl.tensor, exist: tl.tensor, factor: tl.tensor,
+    stats: tl.tensor, row: tl.tensor, end: tl.tensor, first: tl.tensor, PART: tl.constexpr, P: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """⟨q_i, factor · vector_j⟩ [BI,BJ]. Unless the queries are `whole` in one tile, it is also kept in the stats."""
+    total = tl.zeros((P.BI, P.BJ), tl.float32)
+    for column in range(0, P.H, P.BH):
+        _, valid, at, inside = query_tile(mask, row, end, column, P)
+        queries = load(q + at, inside & valid) if whole is None else whole
+        key_at, key_inside = _key_tile(first, column, P)
+        scaled = load(vectors + key_at, only_if(key_inside, exist)) * factor
+        total = tl.dot(queries, tl.trans(scaled), total, input_precision=P.precision)
+    if whole is None:
+        rows, j = row + tl.arange(0, P.BI)[:, None], first + tl.arange(0, P.BJ)[None, :]
+        tl.store(_stats_of(stats, rows, P) + 3 + PART * P.J + j, total, (rows < end) & (j < P.J))
+    return total
+
+
+@triton.jit
+def _recall_agreements(
+    queries: tl.tensor, vectors: tl.tensor, stats: tl.tensor, rows: tl.tensor, valid: tl.tensor, first: tl.tensor,
+    PART: tl.constexpr, P: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """What `_find_agreements` gives: from the stats if it is there, or else from these whole tiles."""
+    if P.H > P.BH:
+        j = first + tl.arange(0, P.BJ)[None, :]
+        total = load(_stats_of(stats, rows, P) + 3 + PART * P.J + j, valid & (j < P.J))
+    else:
+        total = tl.dot(queries, tl.trans(vectors), input_precision=P.precision)
+    return total
+
+
+@triton.jit
+def _write_stats(
+    q: tl.tensor, mask: tl.tensor, keys: tl.tensor, routed: tl.tensor, grad_mixture: tl.tensor, stats: tl.tensor,
+    begin: tl.tensor, end: tl.tensor, key_scale: tl.tensor, inverse_scale: tl.tensor, P: tl.constexpr,
+) -> None:  # fmt: skip
+    """Each capsule's largest logit, the inverse of its softmax's denominator, and its couplings' mean gradient."""
+    for row in range(begin, end, P.BI):
+        rows, valid, at, inside = query_tile(mask, row, end, 0, P)
+        whole = None if P.H > P.BH else load(q + at, inside & valid)
+        most = tl.full((P.BI, 1), -float("inf"), tl.float32)
+        total, weighted = tl.zeros((P.BI, 1), tl.float32), tl.zeros((P.BI, 1), tl.float32)
+        for first in range(0, P.J, P.BJ):
+            logits = _find_agreements(q, mask, whole, keys, routed, inverse_scale, stats, row, end, first, 0, P)
+            logits = _without_padding(logits, first, P)
+            higher = tl.maximum(most, tl.max(logits, 1, keep_dims=True))
+            decay, weights = relative_weight(most, higher, key_scale), relative_weight(logits, higher, key_scale)
+            most, total = higher, total * decay + tl.sum(weights, 1, keep_dims=True)
+            if grad_mixture is not None:
+                grad_coupling = _find_agreements(q, mask, whole, grad_mixture, True, 1.0, stats, row, end, first, 1, P)
+                weighted = weighted * decay + tl.sum(weights * grad_coupling, 1, keep_dims=True)
+        own = _stats_of(stats, rows, P)
+        tl.store(own, most, rows < end)
+        tl.store(own + 1, 1 / total, rows < end)
+        tl.store(own + 2, weighted / total, rows < end)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _prepare(
+    q: tl.tensor, mask: tl.tensor, keys: tl.tensor, routed: tl.tensor, grad_mixture: tl.tensor, stats: tl.tensor,
+    begin: tl.tensor, end: tl.tensor, P: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """Returns the key scale and its inverse, and writes the stats if they are needed."""
+    largest = tl.zeros((P.BJ, P.BH), tl.float32)
+    for first in range(0, P.J, P.BJ):
+        for column in range(0, P.H, P.BH):
+            at, inside = _key_tile(first, column, P)
+            largest = tl.maximum(largest, tl.abs(load(keys + at, only_if(inside, routed))))
+    key_scale, inverse_scale = key_scaling(tl.max(largest))
+    if stats is not None:
+        _write_stats(q, mask, keys, routed, grad_mixture, stats, begin, end, key_scale, inverse_scale, P)
+    return key_scale, inverse_scale
+
+
+@triton.jit
+def _couple(
+    queries: tl.tensor, scaled_keys: tl.tensor, key_scale: tl.tensor, stats: tl.tensor, rows: tl.tensor,
+    valid: tl.tensor, first: tl.tensor, P: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    logits = _without_padding(_recall_agreements(queries, scaled_keys, stats, rows, valid, first, 0, P), first, P)
+    if stats is None:
+        coupling = softmax(logits, key_scale)
+    else:
+        own = _stats_of(stats, rows, P)
+        coupling = relative_weight(logits, load(own, valid), key_scale) * load(own + 1, valid)
+    return tl.where(valid, coupling, 0.0)
+
+
+@triton.jit
+def mix_evenly(
+    q: tl.tensor, mask: tl.tensor, mixture: tl.tensor, begin: tl.tensor, end: tl.tensor, P: tl.constexpr
+) -> None:
+    """The first pass: Σ_i q_i / J for every j."""
+    for column in range(0, P.H, P.BH):
+        total = tl.zeros((P.BI, P.BH), tl.float32)
+        for row in range(begin, end, P.BI):
+            _, valid, at, inside = query_tile(mask, row, end, column, P)
+            total += load(q + at, inside & valid)
+        share = tl.sum(total, 0, keep_dims=True) / P.J
+        for first in range(0, P.J, P.BJ):
+            key_at, key_inside = _key_tile(first, column, P)
+            tl.store(mixture + key_at, tl.broadcast_to(share, key_at.shape), key_inside)
+
+
+@triton.jit
+def mix(
+    q: tl.tensor, mask: tl.tensor, keys: tl.tensor, routed: tl.tensor, mixture: tl.tensor, coupling: tl.tensor,
+    reports: tl.tensor, stats: tl.tensor, begin: tl.tensor, end: tl.tensor, P: tl.constexpr,
+) -> None:  # fmt: skip
+    """Σ_i c_ij q_i. The keys count as 0 unless `routed`, and the couplings are written if `reports`."""
+    key_scale, inverse_scale = _prepare(q, mask, keys, routed, None, stats, begin, end, P)
+    for first in range(0, P.J, P.BJ):
+        for column in range(0, P.H, P.BH):
+            key_at, key_inside = _key_tile(first, column, P)
+            scaled_keys = load(keys + key_at, only_if(key_inside, routed)) * inverse_scale
+            total = tl.zeros((P.BJ, P.BH), tl.float32)
+            for row in range(begin, end, P.BI):
+                rows, valid, at, inside = query_tile(mask, row, end, column, P)
+                queries = load(q + at, inside & valid)
+                weights = _couple(queries, scaled_keys, key_scale, stats, rows, valid, first, P)
+                total = tl.dot(tl.trans(weights), queries, total, input_precision=P.precision)
+                if coupling is not None:
+                    j = first + tl.arange(0, P.BJ)[None, :]
+                    reported = only_if((rows < end) & (j < P.J), reports & (column == 0))
+                    tl.store(coupling + rows * P.J + j, weights, reported)
+            tl.store(mixture + key_at, total, key_inside)
+
+
+@triton.jit
+def mix_evenly_backward(
+    mask: tl.tensor, grad_mixture: tl.tensor, grad_q: tl.tensor, adds: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    P: tl.constexpr,
+) -> None:  # fmt: skip
+    """The first pass gives every valid capsule the same gradient. It `adds` to grad_q or replaces it."""
+    for column in range(0, P.H, P.BH):
+        total = tl.zeros((P.BJ, P.BH), tl.float32)
+        for first in range(0, P.J, P.BJ):
+            key_at, key_inside = _key_tile(first, column, P)
+            total += load(grad_mixture + key_at, key_inside)
+        share = tl.sum(total, 0, keep_dims=True) / P.J
+        for row in range(begin, end, P.BI):
+            _, valid, at, inside = query_tile(mask, row, end, column, P)
+            tl.store(grad_q + at, tl.where(valid, load(grad_q + at, only_if(inside, adds)) + share, 0.0), inside)
+
+
+@triton.jit
+def mix_backward(
+    q: tl.tensor, mask: tl.tensor, keys: tl.tensor, grad_mixture: tl.tensor, later_grad_keys: tl.tensor,
+    grad_keys: tl.tensor, grad_q: tl.tensor, adds: tl.tensor, stats: tl.tensor, begin: tl.tensor, end: tl.tensor,
+    R: tl.constexpr, P: tl.constexpr,
+) -> None:  # fmt: skip
+    """It `adds` to grad_q, and to the gradient of later keys that accumulate, or starts afresh."""
+    key_scale, inverse_scale = _prepare(q, mask, keys, True, None if R.detach else grad_mixture, stats, begin, end, P)
+    for first in range(0, P.J, P.BJ):
+        for column in range(0, P.H, P.BH):
+            key_at, key_inside = _key_tile(first, column, P)
+            scaled_keys = load(keys + key_at, key_inside) * inverse_scale
+            upstream = load(grad_mixture + key_at, key_inside)
+            total = tl.zeros((P.BJ, P.BH), tl.float32)
+            for row in range(begin, end, P.BI):
+                rows, valid, at, inside = query_tile(mask, row, end, column, P)
+                queries = load(q + at, inside & valid)
+                weights = _couple(queries, scaled_keys, key_scale, stats, rows, valid, first, P)
+                if not R.detach:
+                    grad_coupling = _recall_agreements(queries, upstream, stats, rows, valid, first, 1, P)
+                    if stats is None:
+                        grad_logits = softmax_gradient(weights, grad_coupling)
+                    else:
+                        grad_logits = weights * (grad_coupling - load(_stats_of(stats, rows, P) + 2, valid))
+                    total = tl.dot(tl.trans(grad_logits), queries, total, input_precision=P.precision)
+                if grad_q is not None:
+                    grads = tl.dot(weights, upstream, input_precision=P.precision)
+                    if not R.detach:
+                        grads = tl.dot(grad_logits * key_scale, scaled_keys, grads, input_precision=P.precision)
+                    grads += load(grad_q + at, only_if(inside, adds | (first > 0)))
+                    tl.store(grad_q + at, tl.where(valid, grads, 0.0), inside)
+            if R.accumulate:
+                total += load(later_grad_keys + key_at, only_if(key_inside, adds))
+            tl.store(grad_keys + key_at, total, key_inside)
+        tl.debug_barrier()  # the next tile of keys adds to the same rows of grad_q

@@ -1,0 +1,44 @@
+"""Launches a kernel, and hands it its plans in a form that every Triton compiles."""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+import triton.language as tl
+from triton.runtime.jit import JITFunction
+
+
+class _Constants:
+    """A plan's fields, each a constexpr. Before Triton 3.8, a NamedTuple's plain ints cannot size a tile."""
+
+    def __init__(self, plan: Any) -> None:
+        vars(self).update({name: tl.constexpr(value) for name, value in plan._asdict().items()})
+        self._text = repr(plan)
+
+    def __repr__(self) -> str:  # Triton's key for its cache on disk
+        return self._text
+
+
+_constants = lru_cache(maxsize=None, typed=True)(_Constants)  # one object for each plan, so identity is equality
+
+
+def launch(
+    kernel: Any, grid: tuple[int, ...], *arguments: Any, warps: int = 4, stages: int = 1, crowded: bool = False
+) -> None:
+    """Runs on the current stream of the first argument's device. Only a grid's first axis may exceed 65535.
+
+    A NamedTuple among the arguments is a plan, which the kernel takes as a constexpr.
+    A `crowded` kernel is offered every register, or else ptxas would spill a few to fit one more program on the chip.
+    """
+    if isinstance(kernel, JITFunction):  # the interpreter takes constants as plain values
+        arguments = tuple([_constants(value) if isinstance(value, tuple) else value for value in arguments])
+    index = arguments[0].get_device()
+    # A fused multiply-add would round a logit differently in each lane of a reduction, and a long key magnifies that.
+    options = {"num_warps": warps, "num_stages": stages, "enable_fp_fusion": False}
+    if crowded and not torch.version.hip:
+        options["maxnreg"] = min(255, 2048 // warps)
+    if index < 0 or index == torch.cuda.current_device():
+        kernel[grid](*arguments, **options)
+    else:
+        with torch.cuda.device(index):
+            kernel[grid](*arguments, **options)

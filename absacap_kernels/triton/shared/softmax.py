@@ -1,0 +1,43 @@
+"""The softmax over output capsules.
+
+A long key times a long prediction would overflow. So a sample's keys are divided by a power of two, its key scale,
+and the differences between its logits are multiplied by it. Neither step rounds.
+"""
+
+import triton
+import triton.language as tl
+
+from .rescale import binade
+
+
+@triton.jit
+def key_scaling(largest: tl.tensor) -> tl.tuple:
+    """The key scale and its inverse, from the magnitude of a sample's largest key element."""
+    return binade(tl.maximum(largest, 1.0))
+
+
+@triton.jit
+def relative_weight(logits: tl.tensor, most: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """exp(scale · (logit − most)). A recomputed logit may round to above `most`; a NaN stays one."""
+    gap = logits - most
+    return tl.exp2(tl.where(gap > 0, 0.0, gap) * (scale * 1.4426950408889634))
+
+
+@triton.jit
+def softmax(logits: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """Logits [inputs, outputs] of scaled keys, −inf in the padding, to couplings."""
+    weights = relative_weight(logits, tl.max(logits, 1, keep_dims=True), scale)
+    return weights * (1 / tl.sum(weights, 1, keep_dims=True))
+
+
+@triton.jit
+def couple(votes: tl.tensor, valid: tl.tensor, scaled_keys: tl.tensor, scale: tl.tensor, J: tl.constexpr) -> tl.tensor:
+    """Couplings [BI,BJ] from votes [BI, BJ or 1, width] and keys [BJ, width], without tensor cores."""
+    logits = tl.sum(votes * scaled_keys[None, :, :], 2)
+    logits = tl.where(tl.arange(0, logits.shape[1])[None, :] < J, logits, -float("inf"))
+    return tl.where(valid, softmax(logits, scale), 0.0)
+
+
+@triton.jit
+def softmax_gradient(coupling: tl.tensor, grad_coupling: tl.tensor) -> tl.tensor:
+    return coupling * (grad_coupling - tl.sum(coupling * grad_coupling, 1, keep_dims=True))
