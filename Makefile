@@ -30,10 +30,12 @@ test-toolchains: $(DEVELOPER) toolchains
 
 toolchains: $(TOOLCHAINS)/torch-2.11
 
+# mypy cannot follow an editable install, so it reads the models under their installed name.
 lint: $(DEVELOPER)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy absacap_kernels models bench examples setup.py csrc/toolchain.py
+	mkdir -p build && ln -sfn ../models build/absacap_models
+	$(BIN)/mypy absacap_kernels build/absacap_models bench examples setup.py csrc/toolchain.py
 
 tables: $(INSTALLED)
 	printf '# Tables of results\n\nTest scores in percent, written by `make tables`. [Results](results.md) gives the method.\n\n' > docs/tables.md

@@ -12,6 +12,7 @@ from absacap_kernels.cpu import native
 
 from .cases import CASES
 from .contenders import OURS, Settings, build, leaves_of, training_step
+from .figures import markdown
 from .inputs import make_arguments, make_upstream
 from .report import describe_machine
 from .timing import seconds_per_call
@@ -44,11 +45,12 @@ def main(argv: list[str] | None = None) -> None:
     names = parser.parse_args(argv).cases
     if unknown := [name for name in names if name not in CASES]:
         parser.error(f"no case {unknown[0]}; `python -m bench --list` shows them")
-    print(f"{describe_machine(Settings())}.\n\n| Case | Step, µs | Empty function, µs | Ratio |\n|---|---|---|---|")
+    rows = []
     with mock.patch.object(native, "run", lambda *_: None):
         for name in names:
             ours, empty = seconds_per_call(_steps(name), "cpu", rounds=25).values()
-            print(f"| {name} | {1e6 * ours:.0f} | {1e6 * empty:.0f} | {ours / empty:.2f} |")
+            rows.append((name, f"{1e6 * ours:.0f}", f"{1e6 * empty:.0f}", f"{ours / empty:.2f}"))
+    print(f"{describe_machine(Settings())}.\n\n{markdown(['Case', 'Step, µs', 'Empty function, µs', 'Ratio'], rows)}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from .figures import speed_up
+
 _AXES = {"B": "batch size, B", "I": "input capsules, I", "J": "output capsules, J"}
 _MEASURES = {"step_ms": "forward + backward, ms", "peak_mb": "peak memory, MB"}
 
@@ -43,9 +45,7 @@ def draw_speed_ups(rows: list[dict[str, str]]) -> Figure:
         if row["step_ms"]:
             times.setdefault((row["op"], row["sizes"]), {})[row["contender"]] = float(row["step_ms"])
     speed_ups = {
-        case: min(ms for name, ms in step.items() if name != "ours") / step["ours"]
-        for case, step in times.items()
-        if "ours" in step and len(step) > 1
+        case: found for case, step in times.items() if (found := speed_up(step.pop("ours", None), *step.values()))
     }
     cases = sorted(speed_ups, key=speed_ups.__getitem__)
     figure = Figure(figsize=(9, 1 + 0.24 * len(cases)), layout="constrained")

@@ -1,29 +1,24 @@
 """Presents measurements: as CSV, as progress lines and as a Markdown table."""
 
 import csv
-import platform
-import re
 from dataclasses import asdict, fields
 from pathlib import Path
 
-import torch
+from absacap_models.hardware import describe_hardware
 
 from absacap_kernels.cpu import native
 
 from .contenders import Settings
+from .figures import markdown, speed_up
 from .measure import Row
 
 
 def describe_machine(settings: Settings) -> str:
-    if settings.device == "cuda":
-        machine = torch.cuda.get_device_name()
-    else:
-        cpuinfo = Path("/proc/cpuinfo")
-        models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-        model = models[0] if models else platform.machine()
-        machine = f"{model}, {torch.get_num_threads()} threads, {native.instruction_set or 'no native kernels'}"
+    machine = describe_hardware(settings.device)
+    if settings.device == "cpu":
+        machine += f"; {native.instruction_set or 'no native'} kernels"
     dtype = str(settings.dtype).removeprefix("torch.")
-    return f"{machine}; torch {torch.__version__}; {dtype}; backend={settings.backend!r}"
+    return f"{machine}; {dtype}; backend={settings.backend!r}"
 
 
 def write_csv(path: Path, results: list[list[Row]]) -> None:
@@ -42,18 +37,16 @@ def progress_line(rows: list[Row]) -> str:
     return f"{rows[0].case}: {', '.join(parts)}"
 
 
-def _fastest_rival(rows: list[Row], column: str = "step_ms") -> Row | None:
-    timed = [row for row in rows[1:] if getattr(row, column) is not None]
-    return min(timed, key=lambda row: getattr(row, column), default=None)
+def _fastest_rival(rows: list[Row]) -> Row | None:
+    timed = [row for row in rows[1:] if row.step_ms is not None]
+    return min(timed, key=lambda row: row.step_ms or 0, default=None)
 
 
 def markdown_table(results: list[list[Row]]) -> str:
     """One line per case, then a note for each contender that was not timed."""
     cells = [_cells(rows) for rows in results]
-    lines = [f"| {' | '.join(cells[0])} |", "|---" * len(cells[0]) + "|"]
-    lines += [f"| {' | '.join(line.values())} |" for line in cells]
     notes = [f"- {row.case}: {row.contender} {_excuse(row)}" for rows in results for row in rows if row.status != "ok"]
-    return "\n".join([*lines, "", *notes]).rstrip()
+    return "\n".join([markdown(cells[0], (line.values() for line in cells)), "", *notes]).rstrip()
 
 
 def _cells(rows: list[Row]) -> dict[str, str]:
@@ -78,8 +71,8 @@ def _cells(rows: list[Row]) -> dict[str, str]:
 
 
 def _speed_up(rows: list[Row], column: str) -> str:
-    rival = _fastest_rival(rows, column)
-    return f"{getattr(rival, column) / getattr(rows[0], column):.1f}×" if rival else "–"
+    found = speed_up(*(getattr(row, column) for row in rows))
+    return f"{found:.1f}×" if found else "–"
 
 
 def _number(value: float | None) -> str:

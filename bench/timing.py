@@ -10,13 +10,15 @@ _TURN_SECONDS = 0.04
 _PATIENCE_SECONDS = 3.0  # a slow contender stops taking turns once it has had this long
 
 
+def clock() -> float:
+    """Waits for the GPU, if it is in use."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def seconds_per_call(calls: Mapping[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
     """The median over `rounds` turns each. Turns alternate, so that a drifting machine slows all calls alike."""
-
-    def clock() -> float:
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter()
 
     def take_turn(call: Callable[[], object], repeats: int) -> float:
         start = clock()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+from ..figures import markdown, speed_up
+
 Rows = Sequence[dict[str, str]]  # one case's lines of bench's CSV, ours first
 
 
@@ -47,21 +49,19 @@ def read(paths: Sequence[Path]) -> list[dict[str, str]]:
 def table(lines: Rows, judged: bool) -> str:
     """In Markdown. The targets mean nothing on a CPU, so a rehearsal is not `judged`."""
     cases = groupby(lines, key=lambda line: (line["case"], line["dtype"], line["backend"]))
-    rows = [_COLUMNS.split("|"), ["---"] * (_COLUMNS.count("|") + 1)]
-    rows += [_cells(list(group), judged) for _, group in cases]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown(_COLUMNS.split("|"), (_cells(list(group), judged) for _, group in cases))
 
 
 def _cells(rows: Rows, judged: bool) -> list[str]:
     ours = rows[0]
     step, share, peak = (_number(ours, column) for column in ("step_ms", "ceiling_share", "peak_mb"))
-    speed_up, in_graphs = _speed_up(rows, "step_ms"), _speed_up(rows, "graph_step_ms")
+    eager, in_graphs = _speed_up(rows, "step_ms"), _speed_up(rows, "graph_step_ms")
     forward, backward = _number(ours, "forward_launches"), _number(ours, "backward_launches")
 
     target = TARGETS[ours["case"]] if judged and ours["backend"] == "auto" else Target()
     most_forward, most_backward = target.launches or (None, None)
     verdicts = [
-        _verdict("{:g}×", target.speed_up, speed_up),
+        _verdict("{:g}×", target.speed_up, eager),
         _verdict("{:g}× in graphs", target.in_graphs, in_graphs),
         _verdict("{} launches forward", most_forward, forward, at_most=True),
         _verdict("{} backward", most_backward, backward, at_most=True),
@@ -73,7 +73,7 @@ def _cells(rows: Rows, judged: bool) -> list[str]:
         ours["dtype"],
         ours["backend"],
         _shown("{:.3g}", step),
-        _shown("{:.2f}×", speed_up),
+        _shown("{:.2f}×", eager),
         _shown("{:.2f}×", in_graphs),
         _shown("{:.0f} + {:.0f}", forward, backward),
         _shown("{:.0%}", share),
@@ -87,9 +87,7 @@ def _number(row: dict[str, str], column: str) -> float | None:
 
 
 def _speed_up(rows: Rows, column: str) -> float | None:
-    ours, *rivals = (_number(row, column) for row in rows)
-    fastest = min(filter(None, rivals), default=None)
-    return fastest / ours if fastest and ours else None
+    return speed_up(*(_number(row, column) for row in rows))
 
 
 def _shown(form: str, *values: float | None) -> str:

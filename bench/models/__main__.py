@@ -25,6 +25,7 @@ from accelerate.utils import send_to_device
 
 from .. import allocator
 from ..contenders import Settings
+from ..figures import markdown
 from ..report import describe_machine
 from .plain import PLAIN, WITH_FUSED_ROUTING
 from .race import Race
@@ -76,11 +77,11 @@ def _table(train: Mapping[str, float], predict: Mapping[str, float], peaks: Mapp
             return ""
         return f"{rates[name]:,.1f} ({rates[name] / max(rates.get(one, 0) for one in _BASELINES):.2f}×)"
 
-    lines = ["| Contender | Train, examples/s | Predict, examples/s | Peak of training, MB |", "|---|---|---|---|"]
-    for name in {**train, **predict}:
-        peak = f"{peaks[name] / 1e6:,.0f}" if name in peaks else ""
-        lines.append(f"| {name} | {cell(train, name)} | {cell(predict, name)} | {peak} |")
-    return "\n".join(lines)
+    rows = [
+        (name, cell(train, name), cell(predict, name), f"{peaks[name] / 1e6:,.0f}" if name in peaks else "")
+        for name in {**train, **predict}
+    ]
+    return markdown(["Contender", "Train, examples/s", "Predict, examples/s", "Peak of training, MB"], rows)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,17 +1,11 @@
 """Contenders take turns on the same examples, so that a drifting machine slows them all alike."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-import torch
 from torch._dynamo.utils import counters
 
-
-def clock() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
+from ..timing import clock
 
 
 class Race:

@@ -4,7 +4,6 @@ import argparse
 import csv
 import multiprocessing
 import resource
-import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
@@ -17,6 +16,9 @@ from absacap_models.inference.scoring import score
 from absacap_models.networks.batches import collate
 from absacap_models.storage.model_folder import restore
 
+from ..figures import markdown
+from ..timing import clock
+
 _ROWS = (10_000, 100_000)
 
 
@@ -24,10 +26,10 @@ def _predict(folder: Path, source: Path) -> tuple[float, int]:
     """Seconds without Python's imports, and the process's peak in kB."""
     keep_freed_memory()
     restore(folder, "auto")
-    start = time.perf_counter()
+    start = clock()
     if absacap(["predict", str(folder), str(source), f"--out={source.with_name('out.csv')}"]):
         raise SystemExit(1)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return clock() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def main() -> None:
@@ -41,12 +43,12 @@ def main() -> None:
     network.eval()(**collate(encoded[:2]))
 
     def bare_rate() -> float:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(3):
             score(network, encoded)
-        return 3 * len(encoded) / (time.perf_counter() - start)
+        return 3 * len(encoded) / (clock() - start)
 
-    lines = ["| Rows | Seconds | Share of the bare rate | Peak, MB |", "|---|---|---|---|"]
+    lines = []
     for rows in _ROWS:
         with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             with (source := Path(scratch, "in.csv")).open("w", encoding="utf-8", newline="") as file:
@@ -55,8 +57,8 @@ def main() -> None:
             before = bare_rate()
             seconds, peak = pool.submit(_predict, args.folder, source).result()
         share = rows / seconds / ((before + bare_rate()) / 2)
-        lines.append(f"| {rows:,} | {seconds:.1f} | {share:.0%} | {peak / 1e3:.0f} |")
-    print("", *lines, sep="\n")
+        lines.append((f"{rows:,}", f"{seconds:.1f}", f"{share:.0%}", f"{peak / 1e3:.0f}"))
+    print("", markdown(["Rows", "Seconds", "Share of the bare rate", "Peak, MB"], lines), sep="\n")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ from accelerate.utils import send_to_device
 from transformers import TrainerCallback
 
 from ..memory import cuda_peak, resident_peak
-from .race import Race, clock
+from ..timing import clock
+from .race import Race
 
 _TURN_SECONDS = 0.5
 

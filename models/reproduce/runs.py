@@ -1,7 +1,5 @@
 """Training and scoring the runs that have no record yet."""
 
-import platform
-import re
 import shutil
 import subprocess
 import time
@@ -14,6 +12,7 @@ from ..data.formats import open_table
 from ..data.reading import labelled_examples_of
 from ..data.table import Reading
 from ..errors import InputError
+from ..hardware import describe_hardware
 from ..inference.evaluation import evaluate
 from ..output.messages import say
 from ..storage.atomic import replacing
@@ -93,7 +92,7 @@ def _run(cell: Cell, seed: int, setup: Setup) -> None:
         "best_epoch": history["best_epoch"],
         "dev_accuracy": history["epochs"][history["best_epoch"] - 1].get("dev_accuracy"),
         "commit": commit,
-        "hardware": _hardware(device),
+        "hardware": describe_hardware(device),
         "seconds": round(time.monotonic() - started),
         "resumed": resumed,  # If so, the seconds are those since then.
         "settings": history["settings"],
@@ -114,14 +113,3 @@ def _commit() -> str | None:
 
     tracked = shutil.which("git") and git("ls-files", here.name)
     return git("describe", "--always", "--dirty", "--exclude=*") if tracked else None
-
-
-def _hardware(device: str) -> str:
-    import torch
-
-    if device == "cuda":
-        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    cpuinfo = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    processor = f"{names[0] if names else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
-    return f"{processor}, threads: {torch.get_num_threads()}, torch {torch.__version__}"
