@@ -1,14 +1,16 @@
 """Capsule layers."""
 
-from typing import Any
+from functools import partial
+from typing import Literal, overload
 
 import torch
 from torch import Tensor, nn
 
-from .core import dispatch
-from .core.checks import FLOATS, check_choice, check_devices, check_dtypes_agree, check_integer, check_shape
+from .core.checks import check_choice, check_flag, check_integer
+from .modules.common import Device, check_input, check_settings, parameter, settings
 from .ops.dense_routing import dense_routing
 from .ops.dual_routing import dual_routing
+from .ops.leading import check_prior
 from .rules import RoutingRule, resolve_rule
 
 __all__ = ["CapsuleRouting"]
@@ -31,8 +33,21 @@ class CapsuleRouting(nn.Module):
             and "shared" has `weight` [J,D,K].
         hidden_dim: H, for the dual transform only. None means `in_dim`.
         rule: A rule's name or a `RoutingRule`. None means "abascap" for the dual transform, else "sabour".
+        bias: Whether to learn a `bias` [J,D], which is added to the sums in every pass.
+        learn_prior: Whether to learn the first logits, `prior` [I,J].
         backend: "auto", "reference", or the name of a fused back end.
+        device, dtype: Of the parameters.
+
+    Example:
+        >>> import torch
+        >>> from absacap_kernels import CapsuleRouting
+        >>> CapsuleRouting(1152, 8, 10, 16, transform="dense")(torch.randn(2, 1152, 8)).shape
+        torch.Size([2, 10, 16])
     """
+
+    # For pickles that lack them. `bias` and `prior` exist only when asked for, so a subclass may use those names.
+    has_bias = False
+    learn_prior = False
 
     def __init__(
         self,
@@ -45,22 +60,28 @@ class CapsuleRouting(nn.Module):
         transform: str = "dual",
         hidden_dim: int | None = None,
         rule: str | RoutingRule | None = None,
+        bias: bool = False,
+        learn_prior: bool = False,
         backend: str = "auto",
-        device: torch.device | str | int | None = None,
+        device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         check_choice("transform", transform, _TRANSFORMS)
-        check_choice("backend", backend, dispatch.NAMES)
+        check_settings(backend, dtype)
+        check_flag("bias", bias)
+        check_flag("learn_prior", learn_prior)
+        if in_capsules is None and learn_prior:
+            raise ValueError("in_capsules is None; expected an integer, as a learned prior has a row for each")
         if in_capsules is None and transform != "shared":
             raise ValueError(f"in_capsules is None; expected an integer, as transform is {transform!r}, not 'shared'")
         if hidden_dim is not None and transform != "dual":
             raise ValueError(f"hidden_dim is {hidden_dim!r}; expected None, as transform is {transform!r}, not 'dual'")
-        if dtype is not None and dtype not in FLOATS:
-            raise TypeError(f"dtype is {dtype!r}; expected {' or '.join(map(str, FLOATS))}")
         if rule is None:
             rule = "abascap" if transform == "dual" else "sabour"
-        resolve_rule(rule)
+        for name in ("probe", "activation"):  # so that a module's parameters are trained, moved and saved
+            if isinstance(function := getattr(resolve_rule(rule), name), nn.Module):
+                self.add_module(name, function)
 
         self.in_capsules = None if in_capsules is None else check_integer("in_capsules", in_capsules, least=1)
         self.in_dim = check_integer("in_dim", in_dim, least=1)
@@ -70,17 +91,20 @@ class CapsuleRouting(nn.Module):
         self.transform, self.rule, self.backend = transform, rule, backend
         self.hidden_dim: int | None = None
 
-        def parameter(*shape: Any) -> nn.Parameter:
-            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
-
+        self.has_bias, self.learn_prior = bias, learn_prior
+        new = partial(parameter, device=device, dtype=dtype)
         if transform == "dual":
             self.hidden_dim = self.in_dim if hidden_dim is None else check_integer("hidden_dim", hidden_dim, least=1)
-            self.w_in = parameter(self.in_capsules, self.in_dim, self.hidden_dim)
-            self.w_out = parameter(self.out_capsules, self.hidden_dim, self.out_dim)
+            self.w_in = new(self.in_capsules, self.in_dim, self.hidden_dim)
+            self.w_out = new(self.out_capsules, self.hidden_dim, self.out_dim)
         elif transform == "dense":
-            self.weight = parameter(self.out_capsules, self.in_capsules, self.out_dim, self.in_dim)
+            self.weight = new(self.out_capsules, self.in_capsules, self.out_dim, self.in_dim)
         else:
-            self.weight = parameter(self.out_capsules, self.out_dim, self.in_dim)
+            self.weight = new(self.out_capsules, self.out_dim, self.in_dim)
+        if bias:
+            self.bias = new(self.out_capsules, self.out_dim)
+        if learn_prior:
+            self.prior = new(self.in_capsules, self.out_capsules)
         self.reset_parameters()
 
     @torch.no_grad()
@@ -97,6 +121,10 @@ class CapsuleRouting(nn.Module):
             self.weight.normal_(0, gain / self.out_dim**0.5)
         else:
             _fill_orthogonal(self.weight.mT, gain)
+        if self.has_bias:
+            self.bias.zero_()
+        if self.learn_prior:
+            self.prior.zero_()
 
     def _prediction_gain(self) -> float:
         """How many times longer than its input capsule a prediction starts."""
@@ -107,40 +135,102 @@ class CapsuleRouting(nn.Module):
         first_pass_gain = steady_sum / _STEADY_LENGTH * rivals / inputs**0.5
 
         # Later passes favour the predictions that agree by chance, the more so with many rivals in few dimensions.
-        feedback = _FEEDBACK[rule.probe] * min(self.iterations - 1, 2) / 2 * rivals / self.out_dim
+        strength = _FEEDBACK[rule.probe if isinstance(rule.probe, str) else "squash"]
+        feedback = strength * min(self.iterations - 1, 2) / 2 * rivals / self.out_dim
         if self.transform != "dense" and rule.softmax_over == "outputs":
             # Orthogonal matrices give every output the same agreement, unless they drop dimensions.
             feedback *= max(0, 1 - self.out_dim / (self.hidden_dim or self.in_dim))
         gain: float = first_pass_gain / (1 + feedback) ** 0.5
         return gain
 
+    @overload
     def forward(
-        self, p: Tensor, mask: Tensor | None = None, *, prior: Tensor | None = None, return_coupling: bool = False
-    ) -> Any:
-        """[B,I,K] -> [B,J,D]. `mask`, `prior` and `return_coupling` are those of `dynamic_routing`."""
-        # Checked here so that a mismatch blames the input, under the names that the layer's user knows.
-        if not torch.jit.is_tracing():  # sizes are tensors there, and each comparison would warn
-            check_shape("p", p, FLOATS, B=None, in_capsules=self.in_capsules, in_dim=self.in_dim)
-        weight = self.w_out if self.transform == "dual" else self.weight
-        check_devices(("the layer's weights", "p"), (weight, p))
-        check_dtypes_agree(("the layer's weights", "p"), (weight, p))
+        self,
+        p: Tensor,
+        mask: Tensor | None = ...,
+        *,
+        prior: Tensor | None = ...,
+        gate: Tensor | None = ...,
+        return_coupling: Literal[False] = ...,
+    ) -> Tensor: ...
+    @overload
+    def forward(
+        self,
+        p: Tensor,
+        mask: Tensor | None = ...,
+        *,
+        prior: Tensor | None = ...,
+        gate: Tensor | None = ...,
+        return_coupling: Literal[True],
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def forward(
+        self,
+        p: Tensor,
+        mask: Tensor | None = ...,
+        *,
+        prior: Tensor | None = ...,
+        gate: Tensor | None = ...,
+        return_coupling: bool,
+    ) -> Tensor | tuple[Tensor, Tensor]: ...
+    def forward(
+        self,
+        p: Tensor,
+        mask: Tensor | None = None,
+        *,
+        prior: Tensor | None = None,
+        gate: Tensor | None = None,
+        return_coupling: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Routes the capsules.
 
-        routing = self.iterations, self.rule, mask
+        Args:
+            p: [...,I,K], the input capsules, usually squashed.
+            mask: bool [...,I], True where a capsule is real. The others are left out of the softmax.
+            prior: The first logits, which broadcast to [...,I,J]. They are added to any learned ones.
+            gate: float [...,I], multiplies the couplings after the softmax.
+            return_coupling: Whether to return the last pass's couplings too.
+
+        Returns:
+            The output capsules [...,J,D]. With `return_coupling`, a pair of them and the couplings [...,I,J], which
+            take no gradient.
+        """
+        weight = self.w_out if self.transform == "dual" else self.weight
+        check_input("p", p, weight, in_capsules=self.in_capsules, in_dim=self.in_dim)
+        if self.learn_prior:
+            if prior is not None:
+                check_prior(prior, p.shape[:-2], p.shape[-2], self.out_capsules)
+            prior = self.prior if prior is None else self.prior + prior
+        bias, routing = self.bias if self.has_bias else None, (self.iterations, self.rule, mask)
         if self.transform == "dense":
             return dense_routing(
-                p, weight, *routing, prior=prior, return_coupling=return_coupling, backend=self.backend
+                p,
+                weight,
+                *routing,
+                prior=prior,
+                gate=gate,
+                bias=bias,
+                return_coupling=return_coupling,
+                backend=self.backend,
             )
         w_in, w_out = (self.w_in, weight) if self.transform == "dual" else (None, weight.mT)
         return dual_routing(
-            p, w_in, w_out, *routing, prior=prior, return_coupling=return_coupling, backend=self.backend
+            p,
+            w_in,
+            w_out,
+            *routing,
+            prior=prior,
+            gate=gate,
+            bias=bias,
+            return_coupling=return_coupling,
+            backend=self.backend,
         )
 
     def extra_repr(self) -> str:
-        names = "in_capsules", "in_dim", "out_capsules", "out_dim", "iterations", "transform", "hidden_dim", "rule"
-        shown = [name for name in names if name != "hidden_dim" or self.transform == "dual"]
-        if self.backend != "auto":
-            shown.append("backend")
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        hidden = ("hidden_dim",) if self.transform == "dual" else ()
+        sizes = "in_capsules", "in_dim", "out_capsules", "out_dim"
+        shown = settings(self, *sizes, "iterations", "transform", *hidden, "rule")
+        return shown + ", bias=True" * self.has_bias + ", learn_prior=True" * self.learn_prior
 
 
 def _fill_orthogonal(matrices: Tensor, gain: float) -> None:

@@ -22,6 +22,7 @@ last two functions, and the sizes that they and `state` get may be symbolic.
 
 import importlib
 import importlib.util
+import math
 import warnings
 from functools import cache
 from types import ModuleType
@@ -41,6 +42,9 @@ BACKENDS: dict[str, ModuleType] = {
     "triton": triton,
 }
 NAMES = ("auto", "reference", *BACKENDS)
+
+_UNFUSED = ("reference", "portable")
+_MANY_VOTES = 2**20  # numbers; with fewer, an unfused call takes milliseconds
 
 _warned: set[str] = set()
 
@@ -75,7 +79,23 @@ def _preferred(call: Call) -> tuple[str, bool]:
         setbacks.append(reason)
     for reason in setbacks:
         warn_once(chosen, reason)
+    if chosen in _UNFUSED and not setbacks and not torch.compiler.is_compiling():  # there, a size is no number yet
+        _warn_if_large(chosen, call)
     return chosen, is_final
+
+
+def _warn_if_large(used: str, call: Call) -> None:
+    """Where kernels exist for the device, but a dtype, an option or a size keeps a large routing call from them."""
+    sizes = call.sizes._asdict()
+    votes = math.prod(sizes.get(axis, 1) for axis in "BNIJD") if "I" in sizes else 0
+    meant = [name for name in BACKENDS if name not in _UNFUSED and not why_not_on(name, call.device)]
+    if type(votes) is not int or votes < _MANY_VOTES or not meant:
+        return
+    reason = _mismatch(meant[-1], call) or _exceeded_limit(meant[-1], call)
+    topic = f"{call.op.name} in {call.dtype}"  # the reason may hold sizes, which change from call to call
+    if reason and topic not in _warned:
+        _warned.add(topic)
+        warn_once(used, f"{meant[-1]} cannot serve this {call.op.name}: {reason}")
 
 
 def _mismatch(backend: str, call: Call) -> str | None:

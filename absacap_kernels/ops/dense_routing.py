@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal, overload
 
 from torch import Tensor
 
@@ -7,8 +7,51 @@ from ..core.description import Noise
 from ..reference.dense_routing import dense_routing as reference
 from ..rules import RoutingRule
 from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
+from .votes import Votes
 
 
+@overload
+def dense_routing(
+    p: Tensor,
+    weight: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: Literal[False] = ...,
+    backend: str = ...,
+) -> Tensor: ...
+@overload
+def dense_routing(
+    p: Tensor,
+    weight: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: Literal[True],
+    backend: str = ...,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def dense_routing(
+    p: Tensor,
+    weight: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: bool,
+    backend: str = ...,
+) -> Tensor | tuple[Tensor, Tensor]: ...
 def dense_routing(
     p: Tensor,
     weight: Tensor,
@@ -17,22 +60,50 @@ def dense_routing(
     mask: Tensor | None = None,
     *,
     prior: Tensor | None = None,
+    gate: Tensor | None = None,
+    bias: Tensor | None = None,
     return_coupling: bool = False,
     backend: str = "auto",
-) -> Any:
-    """The classic capsule layer. Routes û_ij = W_ji p_i without building it whole: [B,I,K], [J,I,D,K] -> [B,J,D].
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The classic capsule layer. Routes û_ij = weight[j, i] @ p_i without building it: [...,I,K] -> [...,J,D].
 
-    The other arguments are those of `dynamic_routing`.
+    Args:
+        p: [...,I,K], the input capsules.
+        weight: [J,I,D,K].
+        iterations: The number of passes, at least 1.
+        rule: "abascap", "sabour", "unit" or a `RoutingRule`.
+        mask: bool [...,I], True where a capsule is real. The others are left out of the softmax.
+        prior: The first logits, which broadcast to [...,I,J] and may be −inf. A rule that replaces logits uses them
+            in the first pass only.
+        gate: float [...,I], multiplies the couplings after the softmax.
+        bias: [J,D], added to the sums in every pass.
+        return_coupling: Whether to return the last pass's couplings too.
+        backend: "auto", "reference", or the name of a fused back end.
+
+    Returns:
+        The output capsules [...,J,D]. With `return_coupling`, a pair of them and the couplings [...,I,J], which take
+        no gradient.
+
+    Example:
+        >>> import torch
+        >>> from absacap_kernels import dense_routing
+        >>> dense_routing(torch.randn(2, 6, 8), torch.randn(3, 6, 16, 8), prior=torch.zeros(6, 3)).shape
+        torch.Size([2, 3, 16])
     """
-    return route(
+    found: Tensor | tuple[Tensor, Tensor] = route(
         _OP,
         (p, weight, mask),
+        Votes.dense,
+        3,
         iterations=iterations,
         rule=rule,
         prior=prior,
+        gate=gate,
+        bias=bias,
         return_coupling=return_coupling,
         backend=backend,
     )
+    return found
 
 
 def _measure(options: Options, p: Any, weight: Any, mask: Any) -> Sizes:

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal, overload
 
 from torch import Tensor
 
@@ -7,8 +7,54 @@ from ..core.description import Noise
 from ..reference.dual_routing import dual_routing as reference
 from ..rules import RoutingRule
 from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
+from .votes import Votes
 
 
+@overload
+def dual_routing(
+    p: Tensor,
+    w_in: Tensor | None,
+    w_out: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: Literal[False] = ...,
+    backend: str = ...,
+) -> Tensor: ...
+@overload
+def dual_routing(
+    p: Tensor,
+    w_in: Tensor | None,
+    w_out: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: Literal[True],
+    backend: str = ...,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def dual_routing(
+    p: Tensor,
+    w_in: Tensor | None,
+    w_out: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: bool,
+    backend: str = ...,
+) -> Tensor | tuple[Tensor, Tensor]: ...
 def dual_routing(
     p: Tensor,
     w_in: Tensor | None,
@@ -18,23 +64,51 @@ def dual_routing(
     mask: Tensor | None = None,
     *,
     prior: Tensor | None = None,
+    gate: Tensor | None = None,
+    bias: Tensor | None = None,
     return_coupling: bool = False,
     backend: str = "auto",
-) -> Any:
-    """Routes û_ij = p_i W_i Ŵ_j without building it: [B,I,K], [I,K,H], [J,H,D] -> [B,J,D].
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Routes û_ij = p_i @ w_in[i] @ w_out[j] without building it: [...,I,K] -> [...,J,D].
 
-    With `w_in=None` the predictions are p_i Ŵ_j, for any number of input capsules.
-    The other arguments are those of `dynamic_routing`.
+    Args:
+        p: [...,I,K], the input capsules.
+        w_in: [I,K,H], or None, which leaves p as it is and so takes any number of input capsules.
+        w_out: [J,H,D].
+        iterations: The number of passes, at least 1.
+        rule: "abascap", "sabour", "unit" or a `RoutingRule`.
+        mask: bool [...,I], True where a capsule is real. The others are left out of the softmax.
+        prior: The first logits, which broadcast to [...,I,J] and may be −inf. A rule that replaces logits uses them
+            in the first pass only.
+        gate: float [...,I], multiplies the couplings after the softmax.
+        bias: [J,D], added to the sums in every pass.
+        return_coupling: Whether to return the last pass's couplings too.
+        backend: "auto", "reference", or the name of a fused back end.
+
+    Returns:
+        The output capsules [...,J,D]. With `return_coupling`, a pair of them and the couplings [...,I,J], which take
+        no gradient.
+
+    Example:
+        >>> import torch
+        >>> from absacap_kernels import dual_routing
+        >>> dual_routing(torch.randn(2, 6, 8), torch.randn(6, 8, 4), torch.randn(3, 4, 16)).shape
+        torch.Size([2, 3, 16])
     """
-    return route(
+    found: Tensor | tuple[Tensor, Tensor] = route(
         _OP,
         (p, w_in, w_out, mask),
+        Votes.dual,
+        3,
         iterations=iterations,
         rule=rule,
         prior=prior,
+        gate=gate,
+        bias=bias,
         return_coupling=return_coupling,
         backend=backend,
     )
+    return found
 
 
 def _measure(options: Options, p: Any, w_in: Any, w_out: Any, mask: Any) -> Sizes:

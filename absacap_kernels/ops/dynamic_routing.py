@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal, overload
 
 from torch import Tensor
 
@@ -7,8 +7,48 @@ from ..core.description import Noise
 from ..reference.dynamic_routing import dynamic_routing as reference
 from ..rules import RoutingRule
 from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
+from .votes import Votes, given
 
 
+@overload
+def dynamic_routing(
+    u_hat: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: Literal[False] = ...,
+    backend: str = ...,
+) -> Tensor: ...
+@overload
+def dynamic_routing(
+    u_hat: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: Literal[True],
+    backend: str = ...,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def dynamic_routing(
+    u_hat: Tensor,
+    iterations: int = ...,
+    rule: str | RoutingRule = ...,
+    mask: Tensor | None = ...,
+    *,
+    prior: Tensor | None = ...,
+    gate: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    return_coupling: bool,
+    backend: str = ...,
+) -> Tensor | tuple[Tensor, Tensor]: ...
 def dynamic_routing(
     u_hat: Tensor,
     iterations: int = 3,
@@ -16,29 +56,54 @@ def dynamic_routing(
     mask: Tensor | None = None,
     *,
     prior: Tensor | None = None,
+    gate: Tensor | None = None,
+    bias: Tensor | None = None,
     return_coupling: bool = False,
     backend: str = "auto",
-) -> Any:
-    """Routes predictions by agreement: [B,I,J,D] -> [B,J,D].
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Routes predictions by agreement: [...,I,J,D] -> [...,J,D].
 
     Args:
-        u_hat: What each of I input capsules predicts for each of J output capsules.
+        u_hat: [...,I,J,D], what each of I input capsules predicts for each of J output capsules.
         iterations: The number of passes, at least 1.
         rule: "abascap", "sabour", "unit" or a `RoutingRule`.
-        mask: bool [B,I], True where a capsule is real.
-        prior: Initial logits, [I,J] or [B,I,J]. Only the reference serves it.
-        return_coupling: Return a pair: the result, and the last couplings [B,I,J] without gradient.
+        mask: bool [...,I], True where a capsule is real. The others are left out of the softmax.
+        prior: The first logits, which broadcast to [...,I,J] and may be −inf. A rule that replaces logits uses them
+            in the first pass only.
+        gate: float [...,I], multiplies the couplings after the softmax.
+        bias: [J,D], added to the sums in every pass.
+        return_coupling: Whether to return the last pass's couplings too.
         backend: "auto", "reference", or the name of a fused back end.
+
+    Returns:
+        The output capsules [...,J,D]. With `return_coupling`, a pair of them and the couplings [...,I,J], which take
+        no gradient.
+
+    Example:
+        >>> import torch
+        >>> from absacap_kernels import dynamic_routing
+        >>> v, coupling = dynamic_routing(torch.randn(2, 6, 3, 16), rule="sabour", return_coupling=True)
+        >>> v.shape, coupling.shape
+        (torch.Size([2, 3, 16]), torch.Size([2, 6, 3]))
     """
-    return route(
+    found: Tensor | tuple[Tensor, Tensor] = route(
         _OP,
         (u_hat, mask),
+        _given,
+        4,
         iterations=iterations,
         rule=rule,
         prior=prior,
+        gate=gate,
+        bias=bias,
         return_coupling=return_coupling,
         backend=backend,
     )
+    return found
+
+
+def _given(u_hat: Any) -> Votes:
+    return given("u_hat", u_hat)
 
 
 def _measure(options: Options, u_hat: Any, mask: Any) -> Sizes:

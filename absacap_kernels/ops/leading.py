@@ -19,9 +19,13 @@ def check_trailing(
     shape: torch.Size = value.shape
     wanted = [*(leading or ()), *axes.values()]
     if len(shape) == len(wanted) or (leading is None and len(shape) > len(wanted)):
-        with modes.comparing_sizes():
-            if all(size is None or size == shape[axis - len(wanted)] for axis, size in enumerate(wanted)):
-                return shape
+        if torch.jit.is_tracing():  # sizes are tensors there, and each comparison would warn
+            return shape
+        for axis, size in enumerate(wanted, -len(wanted)):
+            if size is not None and size != shape[axis]:
+                break
+        else:
+            return shape
     expected = ["..."] if leading is None else [str(size) for size in leading]
     expected += [axis if size is None else f"{axis}={size}" for axis, size in axes.items()]
     raise ValueError(f"{name} has shape {list(shape)}; expected [{', '.join(expected)}]")
@@ -40,8 +44,7 @@ def flatten_checked(name: str, value: Any, dtypes: Sequence[torch.dtype], leadin
     return flatten(value, leading)
 
 
-def flatten_prior(prior: Any, leading: Shape, inputs: int, outputs: int) -> Tensor:
-    """What broadcasts to [*leading,I,J] -> three axes, each of full size or 1."""
+def check_prior(prior: Any, leading: Shape, inputs: int, outputs: int) -> None:
     check_tensor("prior", prior, FLOATS)
     full = (*leading, inputs, outputs)
     missing = len(full) - prior.dim()
@@ -49,7 +52,13 @@ def flatten_prior(prior: Any, leading: Shape, inputs: int, outputs: int) -> Tens
         if missing < 0 or not all(size == 1 or size == full[missing + axis] for axis, size in enumerate(prior.shape)):
             expected = ", ".join([*map(str, leading), f"I={inputs}", f"J={outputs}"])
             raise ValueError(f"prior has shape {list(prior.shape)}; expected one that broadcasts to [{expected}]")
-        prior = prior[(None,) * missing]
+
+
+def flatten_prior(prior: Any, leading: Shape, inputs: int, outputs: int) -> Tensor:
+    """What broadcasts to [*leading,I,J] -> three axes, each of full size or 1."""
+    check_prior(prior, leading, inputs, outputs)
+    prior = prior[(None,) * (len(leading) + 2 - prior.dim())]
+    with modes.comparing_sizes():
         if len(leading) > 1 and not all(size == 1 for size in prior.shape[:-2]):
             prior = prior.expand(*leading, -1, -1)
     return flatten(prior, leading)

@@ -1,4 +1,4 @@
-"""What the three routing ops share: their sizes and options, and the rules that only the reference serves."""
+"""What the three routing ops share: sizes, options, and the choice between their kernels and a loop of passes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,21 +7,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..core import dispatch, modes
 from ..core.checks import (
     BOOLS,
-    FLOATS,
-    check_choice,
-    check_devices,
-    check_dtypes_agree,
     check_flag,
     check_integer,
     check_shape,
-    check_tensor,
 )
 from ..core.description import Shape, Tensors
 from ..core.op import Op
 from ..rules import RoutingRule, resolve_rule
+from .leading import flatten, flatten_checked, unflatten
+from .routing_loop import route_in_passes
+from .votes import Votes
 
 DETACHED = RoutingRule(c=0.5, accumulate=True, probe="unit", detach=True)
 
@@ -82,47 +79,51 @@ def _reference(
     probe: str,
     detach: bool,
     return_coupling: bool,
-    softmax_over: str = "outputs",
-    prior: Tensor | None = None,
     **arguments: Any,
 ) -> Any:
-    result, coupling = reference(**arguments, rule=RoutingRule(c, accumulate, probe, detach, softmax_over), prior=prior)
+    result, coupling = reference(**arguments, rule=RoutingRule(c, accumulate, probe, detach), prior=None)
     return (result, coupling) if return_coupling else result
 
 
 def route(
     op: Op,
     tensors: Tensors,
+    describe: Callable[..., Votes],
+    rank: int,
     *,
     iterations: int,
     rule: str | RoutingRule,
     prior: Tensor | None,
+    gate: Tensor | None,
+    bias: Tensor | None,
     return_coupling: bool,
     backend: str,
 ) -> Any:
+    """`tensors` are the votes' factors, which `describe` takes, and the mask. The op's first has `rank` axes."""
     rule = resolve_rule(rule)
     iterations = check_integer("iterations", iterations, least=1)
     check_flag("return_coupling", return_coupling)
-    options = Options(iterations, float(rule.c), rule.accumulate, rule.probe, rule.detach, return_coupling)
-    if prior is None and rule.softmax_over == "outputs":
+    probe, first = rule.probe, tensors[0]
+    if not (prior is None and gate is None and bias is None and isinstance(probe, str) and _is_classic(rule)):
+        extras = {"mask": tensors[-1], "prior": prior, "gate": gate, "bias": bias}
+        votes = describe(*tensors[:-1])
+        return route_in_passes(
+            op.names[0], votes, iterations, rule, **extras, return_coupling=return_coupling, backend=backend
+        )
+
+    options = Options(iterations, float(rule.c), rule.accumulate, probe, rule.detach, return_coupling)
+    if not isinstance(first, Tensor) or first.dim() == rank:
         return op(backend, tensors, options)
-
-    with modes.comparing_sizes():
-        sizes = op.check(tensors, options).sizes
-        if prior is not None:
-            _check_prior(prior, sizes, op.names[0], tensors[0])
-    check_choice("backend", backend, dispatch.NAMES)
-    if backend not in ("auto", "reference"):
-        unfused = "softmax_over='inputs'" if prior is None else "prior"
-        raise RuntimeError(f"backend={backend!r} cannot serve {op.name}: {unfused} is not fused")
-    return op.reference(**op.named(tensors), **options._asdict(), softmax_over=rule.softmax_over, prior=prior)
+    *leading, inputs, _, _ = describe(*tensors[:-1]).shape
+    mask = flatten_checked("mask", tensors[-1], BOOLS, leading, I=inputs)
+    found = op(backend, (flatten(first, leading), *tensors[1:-1], mask), options)
+    return tuple(unflatten(part, leading) for part in found) if return_coupling else unflatten(found, leading)
 
 
-def _check_prior(prior: Tensor, sizes: Sizes, first_name: str, first: Tensor) -> None:
-    check_tensor("prior", prior, FLOATS)
-    if prior.dim() == 3:
-        check_shape("prior", prior, FLOATS, B=sizes.B, I=sizes.I, J=sizes.J)
-    else:
-        check_shape("prior", prior, FLOATS, I=sizes.I, J=sizes.J)
-    check_devices((first_name, "prior"), (first, prior))
-    check_dtypes_agree((first_name, "prior"), (first, prior))
+def _is_classic(rule: RoutingRule) -> bool:
+    return (
+        rule.softmax_over == "outputs"
+        and rule.activation == "squash"
+        and rule.squash_over == "channels"
+        and not rule.batch_logits
+    )

@@ -21,7 +21,6 @@ from ..support.targets import FUSED_DTYPES, TARGETS
 
 AUTO = replace(TARGETS[0], backend="auto")
 CPU = replace(TARGETS[0], backend="cpu")
-UNFUSED = [case for case in CASES if not case.fused]
 # Every reference uses one of these, forward and backward.
 ARITHMETIC = {"aten::mul", "aten::bmm", "aten::mm", "aten::masked_fill", "aten::_softmax"}
 
@@ -62,7 +61,7 @@ def test_an_older_processor_gets_only_what_it_can_run(processor, expected):
     assert listing.stdout.strip() == expected
 
 
-@_each([case for case in CASES if serves(CPU, case, torch.float32) and not case.large])
+@_each([case for case in CASES if serves(CPU, case, torch.float32) and not (case.large or "batch-logits" in case.name)])
 @pytest.mark.filterwarnings("error")
 def test_auto_runs_native_code_forward_and_backward(case, native_calls):
     for dtype in FUSED_DTYPES:
@@ -91,19 +90,35 @@ def test_the_reference_runs_no_native_code(case, native_calls):
     native_calls.assert_not_called()
 
 
-@_each(UNFUSED)
-@pytest.mark.filterwarnings("error")
-def test_auto_serves_what_is_not_fused(case):
-    truth(case, torch.float32).check(run(AUTO, case, case.inputs()))
+@pytest.mark.parametrize("op", ["dense_routing", "routing_pass"])
+def test_auto_warns_once_when_a_large_call_is_not_fused(op, monkeypatch):
+    monkeypatch.setattr(dispatch, "_warned", set())
+    small = find(op, "defaults" if op == "dense_routing" else "dense-defaults")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(AUTO, small)(**small.inputs(torch.float64))
+        assert not caught
+        for case in (small.resized(B=32, I=512), small.resized(B=33, I=512)):
+            function(AUTO, case)(**case.inputs(torch.float64))
+    [warning] = caught
+    assert f"cpu cannot serve this {op}: float64 is not fused" in str(warning.message)
+
+
+def test_auto_warns_when_a_limit_keeps_a_large_call_from_the_kernels(monkeypatch):
+    monkeypatch.setattr(dispatch, "_warned", set())
+    monkeypatch.setattr(
+        dispatch.launcher("cpu", "dense_routing"), "exceeded_limit", lambda _: "too wide", raising=False
+    )
+    case = find("dense_routing", "defaults").resized(B=32, I=512)
+    with pytest.warns(RuntimeWarning, match="cannot serve this dense_routing: too wide"):
+        function(AUTO, case)(**case.inputs())
 
 
 @over([find("dual_routing", "masked")], FLOAT32, where=citizen_kernels)
 def test_an_explicit_back_end_says_why_it_cannot_serve(target, case, dtype):
-    served = [other for other in ONE_OF_EACH if dispatch.has_launcher(target.backend, other.op)]
-    refused = [(other, dtype, "prior" if other.prior else "softmax_over") for other in UNFUSED]
-    for other, other_dtype, reason in [*refused, *((other, torch.float64, "float64") for other in served)]:
-        with pytest.raises(RuntimeError, match=f"backend='{target.backend}' cannot serve {other.op}: .*{reason}"):
-            function(target, other)(**other.inputs(other_dtype, target.device))
+    for other in [*ONE_OF_EACH, find("dual_routing", "prior")]:
+        with pytest.raises(RuntimeError, match=f"backend='{target.backend}' cannot serve {other.kernel}: float64"):
+            function(target, other)(**other.inputs(torch.float64, target.device))
 
 
 @pytest.mark.parametrize(("backend", "device"), [("cpu", "meta"), ("cuda", "cpu"), ("triton", "meta")])

@@ -15,7 +15,7 @@ from ..support.cases import CORE, ONE_OF_EACH, find
 from ..support.driver import FLOAT32, over, run
 from ..support.operands import OPS, ROUTING, public_function
 
-WITH_PRIOR = [find(op, name) for op in ROUTING for name in ("prior", "prior-per-sample")]
+WITH_PRIOR = [find(op, name) for op in ROUTING for name in ("prior-per-sample", "gate-and-bias")]
 TENSORS = [(case, name) for case in CORE + WITH_PRIOR for name in case.axes]
 LATER_TENSORS = [(case, name) for case, name in TENSORS if name != case.first]
 
@@ -110,7 +110,19 @@ def test_a_bad_option(op, name, value):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("c", 0), ("c", math.nan), ("accumulate", 1), ("probe", "norm"), ("detach", "no"), ("softmax_over", "input")],
+    [
+        ("c", 0),
+        ("c", math.nan),
+        ("accumulate", 1),
+        ("probe", "norm"),
+        ("detach", "no"),
+        ("softmax_over", "input"),
+        ("probe", None),
+        ("activation", "raw"),
+        ("activation", torch.nn.ReLU),
+        ("squash_over", "inputs"),
+        ("batch_logits", 1),
+    ],
 )
 def test_a_bad_rule(name, value):
     with pytest.raises((TypeError, ValueError), match=rf"^{name}\b.*{value!r}.*expected"):

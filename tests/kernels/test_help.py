@@ -16,7 +16,7 @@ each_name = pytest.mark.parametrize("name", PUBLIC)
 
 def _assert_described(function, text):
     signature = inspect.signature(function)
-    for argument in signature.parameters.keys() - {"self"}:
+    for argument in (name for name in signature.parameters if name != "self" and not name.startswith("_")):
         assert re.search(rf"^ +(\w+, )*\*?{argument}(, \w+)*:", text, re.MULTILINE), argument
     assert str(signature.return_annotation) not in ("typing.Any", "Any")
 

@@ -11,6 +11,9 @@ from torch.testing import assert_close
 
 from absacap_kernels import CapsuleRouting, RoutingRule, dynamic_routing
 
+from ..support import oracle
+from ..support.cases import BATCH_LOGITS
+
 TRANSFORMS = ("dual", "dense", "shared")
 each_transform = pytest.mark.parametrize("transform", TRANSFORMS)
 
@@ -64,6 +67,35 @@ def test_passes_on_prior_and_returns_coupling(transform):
 
 
 @each_transform
+def test_learns_a_bias_and_a_prior(transform):
+    layer = CapsuleRouting(7, 5, 3, 4, transform=transform, rule="sabour", bias=True, learn_prior=True).double()
+    assert (layer.bias.shape, layer.prior.shape) == ((3, 4), (7, 3))
+    assert not (layer.bias.any() or layer.prior.any())
+    layer.bias.data.normal_(), layer.prior.data.normal_()
+    p, gate, prior = (torch.rand(shape, dtype=torch.float64) for shape in [(2, 7, 5), (2, 7), (2, 1, 3)])
+    got = layer(p, gate=gate, prior=prior)
+    want = oracle.dynamic_routing(predictions(layer, p), 3, "sabour", None, layer.prior + prior, gate, layer.bias)
+    assert_close(got, want)
+    assert_close(*(torch.autograd.grad(v.sin().sum(), list(layer.parameters())) for v in (got, want)))
+    assert repr(eval(repr(layer))) == repr(layer)
+
+
+def test_a_user_may_keep_a_prior_and_a_bias_of_their_own_on_the_layer():
+    layer, p = small_layer("dense"), torch.randn(2, 7, 5)
+    before = layer(p)
+    layer.prior, layer.bias = torch.nn.Parameter(torch.randn(7, 3)), 0.5
+    assert torch.equal(layer(p), before)
+
+
+def test_an_activation_that_is_a_module_belongs_to_the_layer():
+    layer = small_layer("dense", rule=RoutingRule(activation=torch.nn.LayerNorm(4)))
+    assert list(layer.state_dict()) == ["weight", "activation.weight", "activation.bias"]
+    layer = copy.deepcopy(layer).bfloat16()
+    layer(torch.randn(2, 7, 5).bfloat16()).sum().backward()
+    assert layer.activation.bias.grad.tolist() == [6] * 4
+
+
+@each_transform
 def test_passes_on_backend(transform):
     with pytest.raises(RuntimeError, match="backend='cuda' cannot serve"):
         small_layer(transform, backend="cuda")(torch.randn(2, 7, 5))
@@ -86,6 +118,8 @@ def test_shared_takes_any_number_of_inputs(inputs):
         ({"hidden_dim": 0}, ValueError, "hidden_dim is 0"),
         ({"hidden_dim": 4, "transform": "dense"}, ValueError, "hidden_dim is 4"),
         ({"transform": "conv"}, ValueError, "transform is 'conv'"),
+        ({"bias": 1}, TypeError, "bias is 1"),
+        ({"learn_prior": True, "in_capsules": None, "transform": "shared"}, ValueError, "in_capsules is None"),
         ({"rule": "em"}, ValueError, "rule is 'em'"),
         ({"backend": "gpu"}, ValueError, "backend is 'gpu'"),
         ({"dtype": torch.int64}, TypeError, "dtype is torch.int64"),
@@ -100,9 +134,9 @@ def test_bad_setting_is_named(options, error, message):
 @pytest.mark.parametrize(
     ("p", "error", "message"),
     [
-        (torch.zeros(2, 8, 5), ValueError, r"p has shape \[2, 8, 5\]; expected \[B, in_capsules=7, in_dim=5\]"),
+        (torch.zeros(2, 8, 5), ValueError, r"p has shape \[2, 8, 5\]; expected \[\.\.\., in_capsules=7, in_dim=5\]"),
         (torch.zeros(2, 7, 6), ValueError, "p has shape"),
-        (torch.zeros(7, 5), ValueError, "p has shape"),
+        (torch.zeros(5), ValueError, "p has shape"),
         (torch.zeros(2, 7, 5, dtype=torch.float64), TypeError, "p has dtype torch.float64"),
         (torch.zeros(2, 7, 5, device="meta"), ValueError, "p is on device meta"),
         ([1.0], TypeError, "p is of type list"),
@@ -123,7 +157,15 @@ def test_repr_rebuilds_the_layer(transform):
     assert torch.equal(rebuilt(p), layer(p))
 
 
-@each_transform
+@pytest.mark.parametrize(
+    ("transform", "options"),
+    [
+        *((transform, {}) for transform in TRANSFORMS),
+        ("dual", {"rule": RoutingRule(probe="raw", detach=True), "iterations": 2, "bias": True, "learn_prior": True}),
+        ("dense", {"rule": BATCH_LOGITS, "iterations": 2}),
+    ],
+    ids=[*TRANSFORMS, "passes", "batch-logits"],
+)
 @pytest.mark.parametrize(
     "convert",
     [
@@ -136,9 +178,9 @@ def test_repr_rebuilds_the_layer(transform):
     ids=["pickle", "deepcopy", "compile", "export", "trace"],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::torch.jit.TracerWarning")
-def test_converted_layer_agrees(transform, convert):
+def test_converted_layer_agrees(transform, options, convert):
     torch.compiler.reset()
-    layer = small_layer(transform, rule=RoutingRule(2.0, True, "unit"))
+    layer = small_layer(transform, **{"rule": RoutingRule(2.0, True, "unit")} | options)
     converted = convert(layer, torch.randn(2, 7, 5))
     p = torch.randn(6, 7, 5, requires_grad=True)
     got, want = converted(p), layer(p)

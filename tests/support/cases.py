@@ -1,11 +1,16 @@
 """The table of cases. Each name says which path of the kernels it is there to reach."""
 
+from dataclasses import replace
+
+import torch
+
 from absacap_kernels import RoutingRule
 
 from .operands import OPS, ROUTING, Case
 
 DETACHED = RoutingRule(c=1.0, accumulate=True, probe="squash", detach=True)
 OVER_INPUTS = RoutingRule(c=1.0, accumulate=True, probe="squash", softmax_over="inputs")
+BATCH_LOGITS = replace(OVER_INPUTS, squash_over="nothing", batch_logits=True)
 
 
 def _case(op, name, sizes, **keywords):
@@ -42,6 +47,15 @@ def _routing_cases(op):
         case("prior", odd, prior="IJ", rule="sabour", mask="holes", return_coupling=True),
         case("prior-per-sample", odd, prior="BIJ", rule="sabour"),
         case("softmax-over-inputs", odd, rule=OVER_INPUTS, mask="holes", return_coupling=True),
+        case("prior-replaced", odd, prior="B1J", rule="abascap", iterations=2),
+        case("gate-and-bias", odd, extras="gate bias", prior="IJ", rule=OVER_INPUTS, return_coupling=True),
+        case("gate-detach", odd, extras="gate", rule=DETACHED, mask="holes"),
+        case("no-activation", odd, rule=RoutingRule(accumulate=False, probe="unit", activation=None), mask="holes"),
+        case("functions", odd, rule=RoutingRule(probe=torch.tanh, activation=torch.sin)),
+        case("unit-over-outputs", odd, rule=RoutingRule(0.5, activation="unit", squash_over="outputs"), mask="holes"),
+        case("batch-logits", odd, rule=BATCH_LOGITS, prior="IJ", extras="bias", return_coupling=True),
+        case("batch-logits-masked", odd, rule=replace(BATCH_LOGITS, accumulate=False), mask="holes", extras="gate"),
+        case("batch-logits-detach", odd, rule=RoutingRule(detach=True, batch_logits=True)),
         case("threads-split-samples", "B29 I50 K8 H16 J7 D9", mask="padding", return_coupling=True, large=True),
         case("threads-split-inputs", "B1 I1400 K5 H16 J10 D12", mask="holes", return_coupling=True, large=True),
         case("threads-split-inputs-detach", "B2 I1300 K3 H17 J10 D9", rule=DETACHED, large=True),

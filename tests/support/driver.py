@@ -38,9 +38,7 @@ def citizen_kernels(target):
 
 
 def serves(target, case, dtype):
-    if kernels(target) and not (
-        case.fused and dtype in FUSED_DTYPES and dispatch.has_launcher(target.backend, case.op)
-    ):
+    if kernels(target) and not (dtype in FUSED_DTYPES and dispatch.has_launcher(target.backend, case.kernel)):
         return False
     return target.takes(case, dtype)
 

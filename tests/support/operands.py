@@ -8,6 +8,7 @@ from unittest import mock
 import torch
 
 import absacap_kernels
+from absacap_kernels import RoutingRule
 from absacap_kernels.core import dispatch
 from absacap_kernels.core.op import plans
 
@@ -111,10 +112,13 @@ class Case:
         return self.with_options(return_coupling=False) if self.op in (*ROUTING, "routing_pass") else self
 
     @property
-    def fused(self):
-        """Whether kernels serve it, and not only the reference."""
-        over_outputs = getattr(self.options.get("rule"), "softmax_over", "outputs") == "outputs"
-        return self.op not in ROUTING or (over_outputs and not self.prior)
+    def kernel(self):
+        """The op whose kernels serve it: its own, or routing_pass for what public layers add to the classic loop."""
+        rule = self.options.get("rule")
+        classic = not isinstance(rule, RoutingRule) or (
+            isinstance(rule.probe, str) and rule == RoutingRule(rule.c, rule.accumulate, rule.probe, rule.detach)
+        )
+        return self.op if self.op not in ROUTING or (classic and not self.prior and not self.extras) else "routing_pass"
 
     @property
     def floats(self):

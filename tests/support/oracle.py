@@ -9,6 +9,13 @@ from types import SimpleNamespace
 import torch
 
 _RULES = {"abascap": (0.5, False, "raw"), "sabour": (1.0, True, "squash"), "unit": (0.5, False, "unit")}
+_CLASSIC = {
+    "detach": False,
+    "softmax_over": "outputs",
+    "activation": "squash",
+    "squash_over": "channels",
+    "batch_logits": False,
+}
 
 
 def squash(x, c=0.5, dim=-1):
@@ -26,16 +33,20 @@ def _unit(x, dim=-1):
     return (norm > 0) * x / torch.where(norm > 0, norm, 1)
 
 
-def _probe(s, rule):
-    if rule.probe == "unit":
-        return _unit(s)
-    return squash(s, rule.c) if rule.probe == "squash" else s
+def _activate(s, how, rule):
+    if callable(how):
+        return how(s)
+    if how in ("raw", None):
+        return s
+    vectors, dim = {"channels": (s, 2), "outputs": (s, 1), "nothing": (s[..., None], 3)}[rule.squash_over]
+    return (squash(vectors, rule.c, dim) if how == "squash" else _unit(vectors, dim)).view_as(s)
 
 
-def dynamic_routing(u_hat, iterations=3, rule="abascap", mask=None, prior=None, return_coupling=False):
+def dynamic_routing(
+    u_hat, iterations=3, rule="abascap", mask=None, prior=None, gate=None, bias=0, return_coupling=False
+):
     if isinstance(rule, str):
-        c, accumulate, probe = _RULES[rule]
-        rule = SimpleNamespace(c=c, accumulate=accumulate, probe=probe, detach=False, softmax_over="outputs")
+        rule = SimpleNamespace(**dict(zip(("c", "accumulate", "probe"), _RULES[rule], strict=True)), **_CLASSIC)
     real = u_hat.new_ones(u_hat.shape[:2], dtype=torch.bool) if mask is None else mask
     logits = u_hat.new_zeros(u_hat.shape[:3]) + (0 if prior is None else prior)
     for _ in range(iterations):
@@ -44,11 +55,14 @@ def dynamic_routing(u_hat, iterations=3, rule="abascap", mask=None, prior=None, 
             coupling = torch.where(left_out[..., None], -torch.inf, logits).softmax(1)
         else:
             coupling = logits.softmax(2)
-        coupling = coupling * real[..., None]
-        s = ((coupling.detach() if rule.detach else coupling)[..., None] * u_hat).sum(1)
-        agreement = (u_hat * _probe(s, rule)[:, None]).sum(3)
+        coupling = (coupling.detach() if rule.detach else coupling) * (real if gate is None else real * gate)[..., None]
+        s = (coupling[..., None] * u_hat).sum(1) + bias
+        agreement = (u_hat * _activate(s, rule.probe, rule)[:, None]).sum(3)
+        if rule.batch_logits:
+            agreement = (agreement * real[..., None]).sum(0).div(max(len(u_hat), 1)).expand_as(agreement)
         logits = logits + agreement if rule.accumulate else agreement
-    return (squash(s, rule.c), coupling.detach()) if return_coupling else squash(s, rule.c)
+    v = _activate(s, rule.activation, rule)
+    return (v, coupling.detach()) if return_coupling else v
 
 
 def dual_routing(p, w_in, w_out, **options):

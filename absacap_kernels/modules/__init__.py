@@ -1,0 +1,1 @@
+"""Capsule layers beside `CapsuleRouting`, one to a file. `absacap_kernels.nn` offers them all."""

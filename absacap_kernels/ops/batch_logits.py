@@ -1,0 +1,40 @@
+"""Routing whose logits [I,J] the whole batch shares. Its passes and agreements are matrix products."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..reference.precision import without_autocast
+from ..reference.routing import real_only
+from ..reference.softmax import masked_softmax
+from .routing_pass import PassResult
+from .votes import Votes
+
+
+def folded_pass(
+    votes: Votes, *, prior: Tensor | None, softmax_over: str, detach: bool, return_coupling: bool, **unused: Any
+) -> PassResult:
+    """`routing_pass` for dense votes where every sample has the same couplings, which fold into the weights."""
+    assert votes._weight is not None
+    p, (batch, inputs, outputs, _) = votes._x, votes.shape
+    logits = p.new_zeros(inputs, outputs) if prior is None else prior[0].expand(inputs, outputs)
+    coupling = masked_softmax(logits, logits != -torch.inf, 1 if softmax_over == "outputs" else 0)
+    if detach:
+        coupling = coupling.detach()
+    with without_autocast(p):
+        s = torch.einsum("nik,jidk->njd", p, votes._weight * coupling.T[:, :, None, None])
+    for_each_sample = coupling.detach().repeat(batch, 1, 1) if return_coupling else None
+    return PassResult(s, coupling.sum(0).expand(batch, -1), None, for_each_sample)
+
+
+def mean_agreement(votes: Votes, probe: Tensor, mask: Tensor | None) -> Tensor:
+    """[1,I,J]: the mean over samples of ⟨u_nij, probe_nj⟩, to which a masked input adds 0."""
+    x, weight = real_only(votes._x, mask), votes._weight
+    probe = probe / probe.new_ones(votes.shape[0]).sum()  # a count that a tracer follows
+    with without_autocast(x):
+        if weight is None:
+            return torch.einsum("nijd,njd->ij", x, probe)[None]
+        if votes._kind == "dense":
+            return (torch.einsum("nik,njd->jidk", x, probe) * weight).sum((2, 3)).T[None]
+        return torch.einsum("nik,njk->ij", x, torch.einsum("njd,jdk->njk", probe, weight))[None]

@@ -1,0 +1,92 @@
+"""The routing ops beyond the classic loop. The table holds their accuracy; these are their other promises."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from absacap_kernels import RoutingRule, dynamic_routing
+from absacap_kernels.rules import RULES
+
+from ..support.cases import OVER_INPUTS, find
+from ..support.driver import FLOAT32, Truth, citizens, differentiate, function, over, quick, run, truth
+from ..support.operands import ROUTING
+
+
+def each_op(*names):
+    return [find(op, name) for op in ROUTING for name in names]
+
+
+def test_every_default_is_sabours():
+    assert RoutingRule() == RULES["sabour"] == RoutingRule(1.0, True, "squash", False, "outputs")
+
+
+@pytest.mark.parametrize(("accumulate", "second"), [(False, 0.5), (True, 0.75)])
+def test_a_rule_that_replaces_logits_forgets_its_prior(accumulate, second):
+    """The votes are 0, and so is every agreement."""
+    votes, prior = torch.zeros(1, 1, 2, 1), torch.tensor([[math.log(3), 0.0]])
+    rule = RoutingRule(accumulate=accumulate)
+    couplings = [dynamic_routing(votes, n, rule, prior=prior, return_coupling=True)[1][0, 0, 0] for n in (1, 2)]
+    assert couplings == pytest.approx([0.75, second])
+
+
+@over(each_op("masked", "gate-and-bias", "prior-replaced", "batch-logits-masked"), FLOAT32, where=citizens)
+@pytest.mark.parametrize("leading", [(), (2, 3), (1, 0, 2)], ids=str)
+def test_any_leading_dimensions(target, case, dtype, leading):
+    def call(**inputs):
+        for name in (name for name, axes in case.axes.items() if axes[0] == "B"):
+            inputs[name] = inputs[name].view(*leading, *inputs[name].shape[1:])
+        results = function(target, case)(**inputs)
+        results = results if type(results) is tuple else (results,)
+        assert all(result.shape[:-2] == leading for result in results)
+        flat = tuple(result.reshape(case.sizes["B"], *result.shape[-2:]) for result in results)
+        return flat if len(flat) > 1 else flat[0]
+
+    case = case.resized(B=math.prod(leading))
+    inputs = case.inputs(dtype)
+    Truth.of(case, inputs).check(run(target, case, inputs, call=call))
+
+
+@over([case.with_options(return_coupling=True) for case in each_op("prior")], FLOAT32, where=quick)
+@pytest.mark.parametrize("rule", ["abascap", OVER_INPUTS], ids=["raw", "over-inputs"])
+@pytest.mark.parametrize("scale", [1e-25, 1e10, 1e20])
+def test_tiny_and_huge_votes(target, case, dtype, rule, scale):
+    case, inputs = case.with_options(rule=rule), case.inputs(dtype)
+    inputs[case.first] *= scale
+    outcome = run(target, case, inputs)
+    assert all(tensor.isfinite().all() for tensor in outcome.values())
+    Truth.rounded(case, inputs).check({name: outcome[name] for name in ("output", "coupling")})
+
+
+@over(each_op("prior"), [torch.float16], where=quick)
+def test_votes_whose_sum_overflows_half_precision(target, case, dtype):
+    inputs = case.inputs(dtype)
+    inputs[case.first] = inputs[case.first].sign() * 3e4
+    assert all(tensor.isfinite().all() for tensor in run(target, case, inputs).values())
+
+
+@over(
+    [replace(find("dual_routing", "gate-and-bias"), mask="holes"), find("dense_routing", "batch-logits")],
+    [torch.bfloat16],
+    where=citizens,
+)
+def test_autocast_takes_float32_weights(target, case, dtype):
+    def call(**inputs):
+        with torch.autocast(target.device, dtype):
+            return function(target, case)(**inputs)
+
+    inputs = case.inputs(dtype)
+    inputs |= {name: inputs[name].float() for name in case.floats if name != case.first}
+    outcome = run(target, case, inputs, call=call)
+    assert outcome["output"].dtype == dtype
+    Truth.rounded(case, case.inputs(dtype)).check({name: tensor.to(dtype) for name, tensor in outcome.items()})
+
+
+@over([find("dual_routing", "gate-and-bias").with_options(iterations=2)], FLOAT32, where=citizens)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_the_loop_compiles_to_one_graph(target, case, dtype):
+    torch.compiler.reset()
+    op = function(target, case)
+    compiled = torch.compile(lambda **inputs: op(**inputs), backend="aot_eager", fullgraph=True, dynamic=True)
+    truth(case, dtype).check(differentiate(compiled, case.inputs(dtype, target.device), case.floats))
