@@ -1,4 +1,4 @@
-"""Builds the native back ends. Without a compiler the package still installs, and uses its reference."""
+"""Builds the native back ends. Without a compiler the package still installs, and uses plain PyTorch."""
 
 import subprocess
 import sys
@@ -21,21 +21,29 @@ def announce(message: str) -> None:
     print(f"absacap-kernels: {message}", file=sys.stderr)
 
 
+def go_without(output: Path, reason: str) -> None:
+    output.unlink(missing_ok=True)  # an earlier build would not match the launchers
+    announce(reason)
+
+
 def build_cpu(output: Path, directory: Path) -> None:
     compiler = toolchain.compiler()
     command = [*compiler, *toolchain.FLAGS]
     if not toolchain.accepts([*command, *PYTHON_INCLUDES], "#include <Python.h>\nint main() {}", directory):
-        announce("found no C++17 compiler with Python's headers; installing the slower reference only")
+        go_without(output, "found no C++17 compiler with Python's headers; installing without the CPU kernels")
         return
     if toolchain.accepts([*command, *toolchain.GCC_FLAGS], "int main() {}", directory):
         command += toolchain.GCC_FLAGS
     openmp = ["-fopenmp"]
     if not toolchain.accepts([*command, *openmp], "#include <omp.h>\nint main() { omp_get_num_threads(); }", directory):
-        announce("the compiler has no OpenMP; the CPU kernels will use one thread")
+        announce("the compiler has no OpenMP; the CPU kernels will borrow torch's threads if they can")
         openmp = []
     binding = toolchain.Unit("binding", toolchain.SOURCES / "cpu/binding.cpp", [*command, *openmp, *PYTHON_INCLUDES])
     units = [binding, *toolchain.kernel_units([*command, *openmp])]
-    toolchain.build(units, [*compiler, *SHARED, *openmp], output, directory)
+    try:
+        toolchain.build(units, [*compiler, *SHARED, *openmp], output, directory)
+    except subprocess.CalledProcessError:
+        go_without(output, f"{compiler[0]} cannot build the CPU kernels; installing without them")
 
 
 def build_cuda(output: Path, directory: Path) -> None:
@@ -53,8 +61,7 @@ def build_cuda(output: Path, directory: Path) -> None:
     try:
         toolchain.build(units, link, output, directory)
     except subprocess.CalledProcessError:
-        output.unlink(missing_ok=True)  # an earlier build would not match the launchers
-        announce(f"{nvcc} cannot build the CUDA kernels, which need CUDA 11.8 or later; installing without them")
+        go_without(output, f"{nvcc} cannot build the CUDA kernels (they need CUDA 11.8); installing without them")
 
 
 BUILDERS = {"absacap_kernels._cpu": build_cpu, "absacap_kernels._cuda": build_cuda}

@@ -24,9 +24,15 @@ X86_BUILDS = {
     "avx2": (*_AVX2, "-mtune=skylake"),  # generic tuning may split unaligned vector loads
     "avx512": (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mtune=skylake-avx512"),
 }
-# Machine code for Ampere, Ada and Hopper, and PTX for later GPUs. The kernels need nothing newer than compute_80,
-# so the front end runs once. No fast math: it would flush tiny vectors to zero.
-CUDA_FLAGS = ("-std=c++17", "-O2", "--threads=2", "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]")
+# Machine code for Turing, Ampere, Ada and Hopper, and PTX for later GPUs. Only the conversion to bfloat16 gains from
+# compute_80; Turing does it with integers. No fast math: it would flush tiny vectors to zero.
+CUDA_FLAGS = (
+    "-std=c++17",
+    "-O2",
+    "--threads=2",
+    "-gencode=arch=compute_75,code=sm_75",
+    "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
+)
 
 
 @dataclass(frozen=True)

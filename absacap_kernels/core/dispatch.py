@@ -29,7 +29,7 @@ from types import ModuleType
 
 import torch
 
-from .. import cpu, cuda, triton
+from .. import cpu, cuda, portable, triton
 from . import first_use
 from .checks import check_choice
 from .description import Call
@@ -40,6 +40,7 @@ BACKENDS: dict[str, ModuleType] = {
     "cpu": cpu,
     "cuda": cuda,
     "triton": triton,
+    "portable": portable,
 }
 NAMES = ("auto", "reference", *BACKENDS)
 

@@ -1,7 +1,11 @@
 """Loads the extension and calls its kernels."""
 
+import ctypes
 import importlib
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch  # first, so that the extension shares torch's OpenMP threads
@@ -21,9 +25,30 @@ INSTRUCTION_SETS: tuple[str, ...] = tuple(extension.instruction_sets()) if exten
 instruction_set = INSTRUCTION_SETS[-1] if INSTRUCTION_SETS else ""
 
 
+def _is_threaded() -> bool:
+    """A build without OpenMP, as on a Mac, borrows the runtime that torch links. See csrc/cpu/team.h."""
+    if not extension.is_threaded():
+        with suppress(OSError, AttributeError):
+            extension.borrow_team(ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value)
+    return bool(extension.is_threaded())
+
+
+IS_THREADED = extension is not None and _is_threaded()
+
+
+@cache
+def _warn_of_one_thread() -> None:
+    message = "absacap_kernels' CPU kernels use one thread, as neither their compiler nor torch has OpenMP"
+    warnings.warn(f"{message} (set CXX to a compiler that has it, then reinstall)", RuntimeWarning, stacklevel=2)
+
+
 def run(kernel: str, parameters: dict[str, Any], tensors: dict[str, Any]) -> None:
     """Both hold numbers, strings, contiguous tensors or None, under the names that the kernel reads."""
-    extension.run(kernel, instruction_set, torch.get_num_threads(), parameters, tensors)
+    threads = torch.get_num_threads()
+    if not IS_THREADED and threads > 1:
+        _warn_of_one_thread()
+        threads = 1
+    extension.run(kernel, instruction_set, threads, parameters, tensors)
 
 
 def kernel(name: str) -> Callable[..., None]:

@@ -5,7 +5,7 @@ from typing import Any
 from ..core.description import Call, State
 from . import native
 
-SHARED_KIB = 96  # per block; every GPU from compute capability 8.0 on has this much
+MOST_SHARED_KIB = 96  # per block, as in stream.h; a T4 has only 64
 
 
 def shared_floats(inputs: int, hidden: int, outputs: int, dim: int) -> int:
@@ -14,9 +14,9 @@ def shared_floats(inputs: int, hidden: int, outputs: int, dim: int) -> int:
 
 
 def exceeded_limit(call: Call) -> str | None:
-    sizes = call.sizes
-    if shared_floats(sizes.I, sizes.H, sizes.J, sizes.D) > SHARED_KIB * 256:
-        return f"one sample's capsules and w_out need more than {SHARED_KIB} KiB of shared memory"
+    sizes, kib = call.sizes, min(native.shared_kib(call.device) or MOST_SHARED_KIB, MOST_SHARED_KIB)
+    if shared_floats(sizes.I, sizes.H, sizes.J, sizes.D) > kib * 256:
+        return f"one sample's capsules and w_out need more than {kib} KiB of shared memory"
     return None
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from ..core.description import Call
+from ..core.modes import constant_when_compiled
 
 NOT_ON_ROCM = "the CUDA kernels do not run on ROCm"
-_OLDEST_GPU = 8
+_OLDEST_GPU = (7, 5)
 _NEWEST_COMPILED_GPU = 9  # for later ones the driver compiles the PTX
 
 
@@ -36,12 +37,21 @@ def why_unavailable() -> str | None:
         return f"the CUDA kernels do not load ({error})"
     for index in range(torch.cuda.device_count()):
         major, minor = torch.cuda.get_device_capability(index)
-        if major < _OLDEST_GPU:
-            return f"GPU {index} has compute capability {major}.{minor}; the CUDA kernels need {_OLDEST_GPU}.0"
+        if (major, minor) < _OLDEST_GPU:
+            needed = ".".join(map(str, _OLDEST_GPU))
+            return f"GPU {index} has compute capability {major}.{minor}; the CUDA kernels need {needed}"
         # Machine code runs on any driver of the toolkit's major release. PTX needs one as new as the toolkit.
         if driver < (toolkit if major > _NEWEST_COMPILED_GPU else toolkit // 1000 * 1000):
             return f"the CUDA kernels were built with CUDA {_release(toolkit)}; the driver supports {_release(driver)}"
     return None
+
+
+@constant_when_compiled
+def shared_kib(device: torch.device) -> int | None:
+    """What one block may have on this GPU. None where there is no GPU to ask, as when exporting for one."""
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return None
+    return int(torch.cuda.get_device_properties(device).shared_memory_per_block_optin) // 1024
 
 
 def _public_stream_handle(device: int) -> int:

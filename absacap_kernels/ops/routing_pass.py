@@ -131,6 +131,8 @@ def routing_pass(
         check_trailing("mask", mask, BOOLS, leading, I=inputs)
         check_devices(("the votes", "mask"), (votes._x, mask))
     votes = projected(votes, mask)
+    if detach:  # or autograd would carry zeros back through every earlier pass
+        query, precision, prior = (t.detach() if isinstance(t, Tensor) else t for t in (query, precision, prior))
 
     x, mask = flatten(votes._x, leading), mask if mask is None else flatten(mask, leading)
     tensors = x, votes._weight, votes._offset, query, precision, prior, gate, mask

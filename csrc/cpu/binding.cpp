@@ -6,6 +6,7 @@
 
 #include "../common/tensor_reader.h"
 #include "instruction_sets.h"
+#include "team.h"
 
 using namespace absacap;
 
@@ -19,13 +20,8 @@ PYBIND11_MODULE(_cpu, module) {
     return names;
   });
 
-  module.def("is_threaded", [] {
-#ifdef _OPENMP
-    return true;
-#else
-    return false;
-#endif
-  });
+  module.def("is_threaded", [] { return kBuiltWithOpenMP || borrowed_team; });
+  module.def("borrow_team", [](std::uintptr_t address) { borrowed_team = reinterpret_cast<StartTeam>(address); });
 
   module.def("run", [reader, sets](std::string_view name, std::string_view set_name, int threads, py::dict parameters,
                                    py::dict tensors) {

@@ -21,9 +21,16 @@ struct SquashParams {
 template <class T, int N>
 constexpr int kPiecesInFlight = N * sizeof(T) == 16 ? 2 : 4;
 
+// A Turing multiprocessor holds only 1024 threads.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr int kResidentSquashBlocks = 4;
+#else
+constexpr int kResidentSquashBlocks = 6;
+#endif
+
 // inner = 1, and a row is at most one piece for each lane of a warp. Rows stay in registers and are read once.
 template <class T, int N, bool kGradient>
-__global__ void __launch_bounds__(kSquashThreads, kGradient ? 4 : 6)
+__global__ void __launch_bounds__(kSquashThreads, kGradient ? 4 : kResidentSquashBlocks)
     squash_short_rows(const SquashParams<T, kGradient> s) {
   constexpr int kRows = kPiecesInFlight<T, N>;
   const int lanes = 1 << s.lanes_log2, column = (thread_index() & (lanes - 1)) * N;
@@ -56,7 +63,7 @@ __global__ void __launch_bounds__(kSquashThreads, kGradient ? 4 : 6)
 
 // inner = 1, with a warp for each row.
 template <class T, int N, bool kGradient>
-__global__ void __launch_bounds__(kSquashThreads, kGradient ? 4 : 6)
+__global__ void __launch_bounds__(kSquashThreads, kGradient ? 4 : kResidentSquashBlocks)
     squash_long_rows(const SquashParams<T, kGradient> s) {
   const Index row = Index(blockIdx.x) * (kSquashThreads / kWarp) + thread_index() / kWarp;
   if (row < s.outer) rescale_by_warp<N, kPiecesInFlight<T, N>>(s.curve, s.data + row * s.width, s.width);

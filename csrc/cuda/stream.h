@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "../common/arguments.h"
@@ -22,12 +23,13 @@ class Stream {
   template <class Params>
   void launch(void (*kernel)(Params), Grid grid, const Params& params) const {
     const Index shared_bytes = grid.shared_floats * sizeof(float);
-    if (grid.blocks > INT_MAX || shared_bytes > kMostSharedBytes) {
+    const Index allowed_bytes = shared_bytes > kDefaultSharedBytes ? most_shared_bytes() : kDefaultSharedBytes;
+    if (grid.blocks > INT_MAX || shared_bytes > allowed_bytes) {
       throw std::invalid_argument("the tensors are too large for one CUDA launch");
     }
     if (shared_bytes > kDefaultSharedBytes) {
       // The allowance is kept per device. Always asking for the most keeps two threads from lowering each other's.
-      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes));
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, allowed_bytes));
     }
     cudaLaunchConfig_t config{};
     config.gridDim = dim3(grid.blocks);
@@ -38,6 +40,14 @@ class Stream {
   }
 
  private:
+  // For one block on the current device. A T4 has only 64 KiB.
+  static Index most_shared_bytes() {
+    int device = 0, bytes = 0;
+    check(cudaGetDevice(&device));
+    check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+    return std::min<Index>(bytes, kMostSharedBytes);
+  }
+
   static void check(cudaError_t error) {
     if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA launch failed: ") + cudaGetErrorString(error));
   }

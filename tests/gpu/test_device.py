@@ -193,11 +193,11 @@ def test_auto_takes_each_kernel_after_its_check(target, monkeypatch, nothing_che
 
 
 @each_gpu_target
-def test_a_first_use_inside_a_capture_takes_the_reference(target, monkeypatch, nothing_checked_yet):
+def test_a_first_use_inside_a_capture_takes_plain_pytorch(target, monkeypatch, nothing_checked_yet):
     monkeypatch.setattr(dispatch, "BACKENDS", {target.backend: dispatch.BACKENDS[target.backend]})
     x, graph = torch.tensor([3.0, 4.0], device="cuda"), torch.cuda.CUDAGraph()
     expected = absacap_kernels.squash(x, backend="reference")
-    with pytest.warns(RuntimeWarning, match="slower reference: .* capture"), torch.cuda.graph(graph):
+    with pytest.warns(RuntimeWarning, match="portable back end instead: .* capture"), torch.cuda.graph(graph):
         result = absacap_kernels.squash(x)
     graph.replay()
     _assert_same_bits(result, expected)

@@ -110,7 +110,7 @@ TOO_LARGE_FOR_BOTH = SMALL.resized(B=1, I=2, H=5000, J=3, D=4)
         (TOO_WIDE_FOR_CUDA, torch.float32, "triton"),
         (TOO_LARGE_FOR_CUDA, torch.float32, "triton"),
         (find("margin_loss", "defaults"), torch.float16, "triton"),
-        (TOO_LARGE_FOR_BOTH, torch.float32, "reference"),
+        (TOO_LARGE_FOR_BOTH, torch.float32, "portable"),
         (SMALL, torch.float64, "reference"),
     ],
     ids=["small", "bfloat16", "too-wide", "too-large", "other-op", "beyond-both", "float64"],
@@ -142,9 +142,9 @@ def test_a_missing_back_end_warns_once_and_only_where_it_would_serve(monkeypatch
         squash(X), squash(X)
     monkeypatch.setattr(triton, "why_unavailable", lambda: "no Triton")
     plans.clear()
-    with _warns_exactly("uses its slower reference: no nvcc", "uses its slower reference: no Triton"):
+    with _warns_exactly("uses its portable back end instead: no nvcc", "uses its portable back end instead: no Triton"):
         squash(X), squash(X)
-    assert served == ["triton"] * 3 + ["reference"] * 2
+    assert served == ["triton"] * 3 + ["portable"] * 2
 
 
 def test_rocm_is_not_told_to_mend_the_cuda_kernels(monkeypatch, served):
@@ -211,12 +211,12 @@ def _crash(tensor):
 def test_a_faulty_kernel_is_passed_over(spoil, served, stage, damage, reason):
     spoil("cuda", "dual_routing", stage, damage)
     spoil("triton", "dual_routing", "forward", _crash)
-    failed = "slower reference: the {} kernel of dual_routing failed its check on cpu in torch.float32: {}".format
+    failed = "back end instead: the {} kernel of dual_routing failed its check on cpu in torch.float32: {}".format
     with _warns_exactly(failed("cuda", reason), failed("triton", "RuntimeError")):
         _check_auto(SMALL)
         _check_auto(SMALL)
     squash(X)
-    assert served == ["reference", "reference", "cuda"]
+    assert served == ["portable", "portable", "cuda"]
 
 
 def test_each_dtype_is_checked_once(spoil):
@@ -253,7 +253,7 @@ def test_a_capture_gets_no_unchecked_kernel_and_no_check(monkeypatch, served):
         capture()
     squash(X)
     capture()
-    assert served == ["reference", "cuda", "cuda"]
+    assert served == ["portable", "cuda", "cuda"]
 
 
 class _Squash(torch.nn.Module):

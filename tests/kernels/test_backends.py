@@ -134,7 +134,7 @@ def test_without_kernels_auto_warns_once_and_is_right(kernels_missing, native_ca
         for case in ONE_OF_EACH:
             truth(case, torch.float32).check(run(AUTO, case, case.inputs()))
     [warning] = caught
-    assert "slower reference: nothing was built" in str(warning.message)
+    assert "portable back end instead: nothing was built" in str(warning.message)
     native_calls.assert_not_called()
 
 

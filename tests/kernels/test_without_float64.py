@@ -19,7 +19,7 @@ class NoFloat64(TorchDispatchMode):
 
 
 def _plain_pytorch(target):
-    return target.backend == "reference"
+    return target.backend in ("reference", "portable")
 
 
 def _run_without_float64(target, case, inputs):

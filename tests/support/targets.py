@@ -65,6 +65,7 @@ def _in_harness(name, command, **fields):
 
 TARGETS = [
     Target("reference", "reference", citizen=True, examples=15),
+    Target("portable", "portable", citizen=True, examples=15),
     *map(_instruction_set, expected_instruction_sets()),
     _in_harness("sanitized", servers.sanitized_narrow),
     _in_harness("sanitized-16-lanes", servers.sanitized_16_lanes),

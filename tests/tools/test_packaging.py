@@ -24,6 +24,21 @@ import torch, absacap_kernels
 for _ in range(2):
     print("{:.5f} {:.5f}".format(*absacap_kernels.squash(torch.tensor([3.0, 4.0]))))
 """
+COUNT_THREADS = """
+import os, torch, absacap_kernels
+torch.set_num_threads(1)
+x = torch.ones(4096, 64)
+torch.set_num_threads(3)
+before = len(os.listdir("/proc/self/task"))
+for _ in range(2):
+    y = absacap_kernels.squash(x, backend="cpu")
+print("new threads:", len(os.listdir("/proc/self/task")) - before, f"{y.min():.5f} {y.max():.5f}")
+"""
+
+
+def _compiler(script):
+    """The real compiler, after a line of shell that sees its arguments."""
+    return shlex.join(["sh", "-c", f'{script}; exec {shlex.join(toolchain.compiler())} "$@" -O0', "compiler"])
 
 
 def _python(*arguments, cwd, **environment):
@@ -77,9 +92,9 @@ def sdist(repository, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(sdist, tmp_path_factory):
-    """Unoptimised and without CUDA, which is quicker to compile."""
+    """Unoptimised and without CUDA, which is quicker to compile. Without OpenMP too, as on a Mac."""
     folder = tmp_path_factory.mktemp("wheel")
-    compiler = shlex.join(["sh", "-c", f'exec {shlex.join(toolchain.compiler())} "$@" -O0', "compiler"])
+    compiler = _compiler('case "$*" in *-fopenmp*) exit 1;; esac')
     options = "--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"
     _python("-m", "pip", "wheel", *options, sdist, cwd=folder, CXX=compiler, CUDA_HOME=folder)
     [archive] = folder.glob("*.whl")
@@ -117,16 +132,31 @@ def test_the_wheel_works_outside_the_checkout(site):
     assert "usage: absacap" in _use(site, site / "bin" / "absacap", "--help")
 
 
-def test_a_broken_extension_is_named_once_and_the_reference_serves(site):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /proc")
+def test_a_build_without_openmp_borrows_torchs_threads_or_says_once_that_it_has_one(site):
+    borrowed = _use(site, "-W", "error::RuntimeWarning", "-c", COUNT_THREADS)
+    assert "new threads: 2 0.12403 0.12403" in borrowed
+    nothing_to_borrow = "import ctypes, torch; ctypes.CDLL = lambda path: None"
+    alone = _use(site, "-W", "always::RuntimeWarning", "-c", nothing_to_borrow + COUNT_THREADS)
+    assert "new threads: 0 0.12403 0.12403" in alone
+    assert alone.count("CPU kernels use one thread") == 1
+
+
+def test_a_broken_extension_is_named_once_and_plain_pytorch_serves(site):
     (site / "absacap_kernels" / f"_cpu{sysconfig.get_config_var('EXT_SUFFIX')}").write_bytes(b"cut short")
     output = _use(site, "-W", "always::RuntimeWarning", "-c", USE)
     assert (output.count("the CPU kernels do not load"), output.count("0.58824 0.78431")) == (1, 2)
 
 
-def test_from_a_git_url_without_a_compiler_it_installs_says_so_and_uses_the_reference(repository, tmp_path):
-    log = _install(
-        f"git+{repository.as_uri()}", tmp_path / "site", CXX=tmp_path / "no-such-compiler", CUDA_HOME=tmp_path
-    )
-    assert "found no C++17 compiler" in log
+@pytest.mark.parametrize(
+    ("compiler", "reason"),
+    [
+        ("no-such-compiler", "found no C++17 compiler"),
+        (_compiler('case "$*" in *probe.cpp*) ;; *) exit 1;; esac'), "cannot build the CPU kernels"),
+    ],
+    ids=["missing", "fails-on-the-kernels"],
+)
+def test_from_a_git_url_without_a_working_compiler_it_installs_and_says_so(repository, tmp_path, compiler, reason):
+    assert reason in _install(f"git+{repository.as_uri()}", tmp_path / "site", CXX=compiler, CUDA_HOME=tmp_path)
     output = _use(tmp_path / "site", "-W", "always::RuntimeWarning", "-c", USE)
     assert (output.count("the CPU kernels were not built"), output.count("0.58824 0.78431")) == (1, 2)

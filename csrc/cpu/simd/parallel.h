@@ -4,11 +4,8 @@
 #include <exception>
 #include <vector>
 
+#include "../team.h"
 #include "buffer.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace absacap::ISA {
 
@@ -51,27 +48,20 @@ class Split {
   template <class F>
   void run_parts(F&& work) const {
     const auto run_part = [&](Index part) { work(part, items_ * part / parts_, items_ * (part + 1) / parts_); };
-#ifdef _OPENMP
-    if (parts_ > 1) {
-      std::exception_ptr failure;
-      // Always the full team, since libgomp destroys the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(threads_)
-      for (Index part = omp_get_thread_num(); part < parts_; part += omp_get_num_threads()) {
-        try {
-          run_part(part);
-        } catch (...) {
-#pragma omp critical(absacap_failure)
-          failure = std::current_exception();
-        }
+    if (parts_ == 1) return run_part(0);
+    std::exception_ptr failure;
+    std::atomic<bool> failed{false};
+    run_on_team(threads_, parts_, [&](Index part) {
+      try {
+        run_part(part);
+      } catch (...) {
+        if (!failed.exchange(true)) failure = std::current_exception();
       }
-      if (failure) std::rethrow_exception(failure);
-      return;
-    }
-#endif
-    for (Index part = 0; part < parts_; ++part) run_part(part);
+    });
+    if (failure) std::rethrow_exception(failure);
   }
 
-  [[maybe_unused]] int threads_;
+  int threads_;
   Index items_, parts_;
 };
 

@@ -42,18 +42,19 @@ _CLIENT = client.Client(_server)
 
 
 @contextmanager
-def emulated():
+def emulated(shared_kib=99):
     """Makes backend="cuda" take CPU tensors. Yields a list that gets each call's number of launches."""
     launches = []
 
     def run(kernel, call, tensors):
         count = torch.zeros(1, dtype=torch.int64)
         offsets = {f"{name}.misalignment": t.data_ptr() % 16 for name, t in tensors.items() if t is not None}
-        _CLIENT._run(kernel, call.parameters | offsets, tensors | {"launches": count})
+        device = {"launches": count, "shared_bytes": shared_kib * 1024}
+        _CLIENT._run(kernel, call.parameters | offsets, tensors | device)
         launches.append(int(count))
 
     with (
         mock.patch.multiple(cuda, why_unavailable=lambda: None, why_not_on=lambda device: None),
-        mock.patch.object(cuda.native, "run", run),
+        mock.patch.multiple(cuda.native, run=run, shared_kib=lambda device: shared_kib),
     ):
         yield launches

@@ -7,14 +7,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from absacap_kernels.cuda import limits, native
+from absacap_kernels.cuda import native
 from csrc import toolchain
 
 from ...support.harness.servers import require
 
 _SQUASH = {"stream": 0, "outer": 2, "width": 3, "inner": 1, "c": 0.5}
 
-ARCHITECTURES = ("sm_80", "sm_90")
+OPS = ("dual_routing", "squash", "local_context_mask")
+ARCHITECTURES = ("sm_75", "sm_80", "sm_90")
 
 
 def _nvcc():
@@ -28,9 +29,9 @@ def test_kernels_compile_without_spills_or_atomics_and_with_vector_loads(tmp_pat
     compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert compiled.returncode == 0, compiled.stderr
 
-    [ptx] = [path.read_text() for path in tmp_path.glob("*.ptx")]
+    [ptx] = [path.read_text() for path in tmp_path.glob("*compute_80.ptx")]
     kernels = dict(re.findall(r"\.entry (\w+)\((.*?)\n}", ptx, re.DOTALL))
-    assert {next((op for op in limits.OPS if op in name), name) for name in kernels} == set(limits.OPS)
+    assert {next((op for op in OPS if op in name), name) for name in kernels} == set(OPS)
     assert not re.search(r"\s(atom|red)\.", ptx)
     for name in ("squash_short_rowsIfLi4", "squash_long_rowsIfLi4", "squash_columnsIfLi4", "local_context_maskILi8"):
         bodies = [body for kernel, body in kernels.items() if name in kernel]
@@ -69,7 +70,8 @@ def test_a_launch_that_fails_raises():
         ([(10, 0)], (12080, 13000), None),
         ([(9, 0)], (13000, 12080), "built with CUDA 13.0; the driver supports 12.8"),
         ([(10, 0)], (12090, 12080), "built with CUDA 12.9; the driver supports 12.8"),
-        ([(9, 0), (7, 5)], (13000, 13000), "GPU 1 has compute capability 7.5"),
+        ([(7, 5)], (12080, 12020), None),
+        ([(9, 0), (7, 0)], (13000, 13000), "GPU 1 has compute capability 7.0"),
         ([(9, 0)], ModuleNotFoundError(), "were not built"),
         ([(9, 0)], ImportError("undefined symbol"), "do not load (undefined symbol)"),
         ([], (13000, 0), "finds no CUDA GPU"),

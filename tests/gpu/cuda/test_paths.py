@@ -93,3 +93,12 @@ def test_the_papers_layer_takes_two_launches_each_way():
     with emulated() as launches:
         differentiate(partial(dual_routing, backend="cuda"), PAPER.inputs(), PAPER.floats)
     assert launches == [2, 2]
+
+
+def test_a_t4_serves_what_fits_its_shared_memory_and_refuses_more():
+    route = partial(dual_routing, backend="cuda")
+    with emulated(shared_kib=64):
+        fullest = _fullest(FULLEST[0].resized(I=1), "I")
+        truth(fullest, torch.float32).check(differentiate(route, fullest.inputs(), fullest.floats))
+        with pytest.raises(RuntimeError, match="more than 64 KiB of shared memory"):
+            route(**FULLEST[0].inputs())

@@ -1,7 +1,7 @@
 // Lets harness/server.cpp serve the CUDA kernels. Each call runs in both thread orders, which must give the same bits.
 //
 // The int64 tensor "launches" receives their number. A tensor NAME comes with the integer NAME.misalignment, its
-// address modulo 16, which the kernel's copy then has too.
+// address modulo 16, which the kernel's copy then has too. The integer "shared_bytes" is the device's limit.
 #include <sanitizer/asan_interface.h>
 
 #include <memory>
@@ -33,7 +33,7 @@ struct Outcome {
   std::vector<std::unique_ptr<char[]>> allocations;
   std::vector<Argument> list{{"stream", Type::integer, kStream}};
 
-  Outcome(Kernel kernel, const std::vector<Given>& given, bool descending) {
+  Outcome(Kernel kernel, const std::vector<Given>& given, int shared_bytes, bool descending) {
     for (const auto& [argument, bytes, misalignment] : given) {
       list.push_back(argument);
       if (!bytes) continue;
@@ -41,7 +41,7 @@ struct Outcome {
       list.back().data = std::memcpy(start + misalignment, argument.data, bytes);
       __asan_poison_memory_region(start, misalignment);
     }
-    emulator::run = {descending, reinterpret_cast<cudaStream_t>(kStream)};
+    emulator::run = {descending, reinterpret_cast<cudaStream_t>(kStream), shared_bytes};
     Arguments arguments(list.data(), static_cast<Index>(list.size()), 1);
     kernel(arguments);
   }
@@ -53,7 +53,8 @@ void run_in_both_orders(const Arguments& in) {
   Index* const launches = in.indices("launches", {1});
   std::vector<Given> given;
   for (const Argument& argument : in) given.push_back(describe(in, argument));
-  const Outcome ascending(chosen, given, false), descending(chosen, given, true);
+  const int shared_bytes = in.size("shared_bytes");
+  const Outcome ascending(chosen, given, shared_bytes, false), descending(chosen, given, shared_bytes, true);
   *launches = emulator::run.launches;
   for (std::size_t n = 0; n < given.size(); ++n) {
     if (!given[n].bytes) continue;

@@ -46,6 +46,7 @@ void __stwb(Words* to, Words words) {
 using cudaStream_t = struct Queue*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin };
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -59,6 +60,7 @@ namespace emulator {
 struct Run {
   bool descending;  // the order of blocks, warps and lanes
   cudaStream_t stream;
+  int shared_bytes;  // the most that a block may opt in to
   int launches = 0;
 };
 extern Run run;
@@ -76,6 +78,11 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Params), cudaFuncAttribute, int 
 template <class Params>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params), const Params& params) {
   return emulator::launch(*config, reinterpret_cast<void*>(kernel), [&] { kernel(params); });
+}
+
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) {
+  return *value = emulator::run.shared_bytes, cudaSuccess;
 }
 
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid argument"; }

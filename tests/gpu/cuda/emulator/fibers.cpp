@@ -17,7 +17,7 @@
 #define OPAQUE __attribute__((noinline, noipa))
 
 constexpr int kWarp = 32, kMostThreads = 1024;
-constexpr std::size_t kDefaultSharedBytes = 48 * 1024, kMostSharedBytes = 99 * 1024;  // those of sm_86, the least
+constexpr std::size_t kDefaultSharedBytes = 48 * 1024, kMostSharedBytes = 99 * 1024;  // those of sm_86
 constexpr std::size_t kStackBytes = 256 * 1024;
 
 dim3 threadIdx, blockIdx, blockDim;
@@ -133,7 +133,7 @@ float __shfl_xor_sync(unsigned mask, float value, int bits, int line) {
 }
 
 cudaError_t emulator::allow_shared_bytes(void* kernel, int bytes) {
-  if (static_cast<std::size_t>(bytes) > kMostSharedBytes) return cudaErrorInvalidValue;
+  if (bytes > run.shared_bytes || static_cast<std::size_t>(bytes) > kMostSharedBytes) return cudaErrorInvalidValue;
   shared_allowances[kernel] = bytes;
   return cudaSuccess;
 }

@@ -1,0 +1,67 @@
+"""The ways to score votes against their queries, [n,J,I], each with its backward pass."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor
+
+from .coupling import heat_of
+from .rescale import Rescaled, polar
+from .votes import BuiltSweep, Sweep
+
+
+class Scores(ABC):
+    """The logits are `heat · values`."""
+
+    values: Tensor
+    heat: Tensor | None = None
+
+    @abstractmethod
+    def backward(self, grad_logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Passes the gradient on to the votes, and returns the query's and the precision's."""
+
+
+class Agreement(Scores):
+    """⟨u_ij, query_j⟩, which needs no votes. A query that may be long is `cooled`."""
+
+    def __init__(self, sweep: Sweep, query: Tensor, cooled: bool) -> None:
+        if cooled:
+            self.heat = heat_of(query)
+            query = query / self.heat
+        self.sweep, self.query, self.spread = sweep, query, sweep.spread(query)
+        self.values = sweep.agree(self.spread)
+
+    def backward(self, grad_logits: Tensor) -> tuple[Tensor, None]:
+        if self.heat is None:
+            return self.sweep.pull_and_total(grad_logits, self.query, self.spread), None
+        return self.sweep.pull_and_total(grad_logits.mul_(self.heat), self.query, self.spread) / self.heat, None
+
+
+class KeyScores(Scores):
+    """The dot product with the query, or with a `precision` the distance from it, of squash(u_ij, c).
+
+    With c = 0 that is the unit vector, and with c = None the vote itself.
+    """
+
+    def __init__(self, sweep: BuiltSweep, query: Tensor, precision: Tensor | None, c: float | None) -> None:
+        self.sweep, self.query, self.precision = sweep, query, precision
+        self.rescaled = None if c is None else Rescaled(*polar(sweep.u), c)
+        self.keys = sweep.u if self.rescaled is None else self.rescaled.value()
+        if precision is None:
+            self.values = sweep.dot(self.keys, query)
+        else:
+            self.gaps = self.keys - query.unsqueeze(2)
+            self.squares = self.gaps * self.gaps
+            self.values = sweep.dot(self.squares, -precision)
+
+    def backward(self, grad_logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        sweep = self.sweep
+        if self.precision is None:
+            grad_query, grad_precision = sweep.weigh(self.keys, grad_logits), None
+            grad_keys = sweep.outer(grad_logits, self.query)
+        else:
+            twice = 2 * self.precision
+            grad_query = sweep.weigh(self.gaps, grad_logits).mul_(twice)
+            grad_precision = sweep.weigh(self.squares, grad_logits).neg_()
+            grad_keys = self.gaps.mul_(grad_logits.unsqueeze(3)).mul_(twice.neg_().unsqueeze(2))
+        sweep.add_gradient(grad_keys if self.rescaled is None else self.rescaled.backward(grad_keys))
+        return grad_query, grad_precision

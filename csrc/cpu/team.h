@@ -1,0 +1,39 @@
+// Runs tasks on the OpenMP threads that torch uses too.
+#pragma once
+
+#include <atomic>
+
+#include "../common/arguments.h"
+
+namespace absacap {
+
+#ifdef _OPENMP
+constexpr bool kBuiltWithOpenMP = true;
+#else
+constexpr bool kBuiltWithOpenMP = false;
+#endif
+
+// Apple's compiler has no OpenMP, and linking a second runtime beside torch's aborts the process. So such a build
+// is handed GOMP_parallel from torch's own runtime, be that GNU's, LLVM's or Intel's.
+using StartTeam = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+inline StartTeam borrowed_team = nullptr;
+
+// Calls run(task) once for each task below `tasks`. `run` must not throw.
+// Always with the full team, since libgomp destroys the threads that a smaller one leaves out.
+template <class F>
+void run_on_team(int threads, Index tasks, F&& run) {
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads)
+#pragma omp for schedule(static, 1) nowait
+  for (Index task = 0; task < tasks; ++task) run(task);
+#else
+  std::atomic<Index> next{0};
+  auto take_tasks = [&] {
+    for (Index task = next++; task < tasks; task = next++) run(task);
+  };
+  if (!borrowed_team) return take_tasks();
+  borrowed_team([](void* work) { (*static_cast<decltype(take_tasks)*>(work))(); }, &take_tasks, threads, 0);
+#endif
+}
+
+}  // namespace absacap
