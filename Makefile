@@ -28,7 +28,7 @@ test-toolchains: $(DEVELOPER) toolchains
 	$(PYTEST) -m 'toolchain or slow' $(ARGS)
 	PYTHONPATH="$(abspath $(TOOLCHAINS))/torch-2.11" $(PYTEST) -m '$(QUICK)' --core tests/kernels
 
-toolchains: $(TOOLCHAINS)/torch-2.11
+toolchains: $(TOOLCHAINS)/torch-2.11 $(TOOLCHAINS)/triton-3.6.0 $(TOOLCHAINS)/triton-3.7.1
 
 # mypy cannot follow an editable install, so it reads the models under their installed name.
 lint: $(DEVELOPER)
@@ -60,11 +60,18 @@ install_apart = rm -rf $@.part && $(BIN)/pip install --quiet --no-warn-conflicts
 $(TOOLCHAINS)/torch-2.11: | $(BIN)/python
 	$(call install_apart,torch==2.11.0)
 
+# The Tritons that torch 2.11 and 2.13 pin. The older one's interpreter needs the older numpy.
+$(TOOLCHAINS)/triton-3.6.0: | $(BIN)/python
+	$(call install_apart,--no-deps triton==3.6.0 'numpy<2.4')
+
+$(TOOLCHAINS)/triton-3.7.1: | $(BIN)/python
+	$(call install_apart,--no-deps triton==3.7.1)
+
 # NVIDIA's compiler, for a machine without one. CUDA_HOME is then its nvidia/cu13.
 $(TOOLCHAINS)/cuda: | $(BIN)/python
 	$(call install_apart,'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*')
 	ln -s lib $@/nvidia/cu13/lib64
 
 # Offline, with the torch that $(PYTHON) already has. Without a GPU: make gpu-check ARGS=--rehearse
-gpu-check:
+gpu-check: $(if $(findstring --rehearse,$(ARGS)),$(TOOLCHAINS)/torch-2.11 $(TOOLCHAINS)/triton-3.6.0)
 	$(PYTHON) -m bench.gpu_check $(ARGS)

@@ -1,4 +1,4 @@
-"""Builds the kernels, then tests and times them on the GPU, offline. Exits with 1 unless every job passes in time."""
+"""Runs each op once, then builds, tests and times the kernels on the GPU, offline. Exits with 1 unless all passes."""
 
 import argparse
 import os
@@ -17,15 +17,20 @@ from .plan import Plan
 
 STEPS = ("suite", "graphs", "training", "sanitizer", "bench")
 # When each stage must end, as a share of the time allowed. What a stage does not use goes to the next.
-_BUILD_ENDS, _TESTS_END, _WARM_UPS_END = 0.25, 0.47, 0.62
+_FIRST_RUNS_END, _BUILD_ENDS, _TESTS_END, _WARM_UPS_END = 0.15, 0.3, 0.5, 0.64
+_MINUTES, _REHEARSAL_MINUTES = 7.75, 20.0
 _SOURCE = Path(__file__).resolve().parents[2]
 _WORK = _SOURCE / "build" / "gpu-check"
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__, allow_abbrev=False)
-    parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS, help="default: all; it always builds")
-    parser.add_argument("--minutes", type=float, default=7.75, help="for the whole run (default: %(default)s)")
+    parser.add_argument(
+        "--only", nargs="+", choices=STEPS, default=STEPS, help="default: all; it always runs each op, and builds"
+    )
+    parser.add_argument(
+        "--minutes", type=float, help=f"in all (default: {_MINUTES}, or {_REHEARSAL_MINUTES:g} to rehearse)"
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/gpu-check"), help="default: %(default)s")
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with the emulator and the interpreter")
     return parser
@@ -69,6 +74,8 @@ def _environment(rehearsal: bool) -> dict[str, str]:
 def main(argv: Sequence[str] | None = None) -> int:
     started, parser = time.monotonic(), _parser()
     args = parser.parse_args(argv)
+    if args.minutes is None:
+        args.minutes = _REHEARSAL_MINUTES if args.rehearse else _MINUTES
     if not 0 < args.minutes < float("inf"):
         parser.error(f"--minutes is {args.minutes}; expected a number above 0")
     device = "CPU only" if args.rehearse else _gpu_name()
@@ -97,6 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _copy_tree(site)
     try:
+        stage(plan.first_runs(_SOURCE / "build" / "toolchains"), _FIRST_RUNS_END, plan.cores)
         stage(plan.build(_SOURCE), _BUILD_ENDS, 1)
         tests = [job for step in STEPS[:-1] if step in args.only for job in getattr(plan, step)()]
         stage(tests, _TESTS_END if "bench" in args.only else 1, plan.cores)

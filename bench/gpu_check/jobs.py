@@ -16,12 +16,13 @@ GRACE_SECONDS = 8.0  # between interrupting a job and killing it, for pytest to 
 
 @dataclass
 class Job:
-    """A command and what came of it. With a reason to `skip`, it is not run."""
+    """A command and what came of it. With a reason to `skip`, it is not run. A `live` one's output shows at once."""
 
     name: str
     command: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
     skip: str = ""
+    live: bool = False
     status: str = UNFINISHED
     seconds: float = 0.0
     output: str = ""
@@ -29,7 +30,7 @@ class Job:
 
 class _Running:
     def __init__(self, job: Job, directory: Path, environment: Mapping[str, str]) -> None:
-        self.job, self.started, self.interrupted = job, monotonic(), False
+        self.job, self.started, self.interrupted, self.shown = job, monotonic(), False, 0
         self.log = directory / f"{job.name}.log"
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
@@ -42,6 +43,13 @@ class _Running:
                 start_new_session=True,  # so that a signal reaches its workers and compilers too
             )
 
+    def show_output(self) -> None:
+        """Whole lines only, since jobs run side by side."""
+        if self.job.live:
+            text = self.log.read_bytes()
+            fresh, self.shown = text[self.shown : text.rfind(b"\n") + 1], text.rfind(b"\n") + 1
+            print(fresh.decode(errors="replace"), end="", file=sys.stderr, flush=True)
+
     def interrupt(self) -> None:
         if not self.interrupted:
             self.interrupted = True
@@ -50,6 +58,7 @@ class _Running:
     def finish(self) -> None:
         status = self.process.poll()
         self._signal(signal.SIGKILL)
+        self.show_output()
         self.job.status = UNFINISHED if status is None or self.interrupted else FAILED if status else PASSED
         self.job.seconds = monotonic() - self.started
         self.job.output = self.log.read_text(encoding="utf-8", errors="replace")
@@ -80,6 +89,8 @@ def run(jobs: Sequence[Job], directory: Path, environment: Mapping[str, str], de
                     one.interrupt()
             while waiting and len(running) < at_once:
                 running.append(_Running(waiting.pop(0), directory, environment))
+            for one in running:
+                one.show_output()
             sleep(0.05)
     finally:
         for one in running:

@@ -3,18 +3,21 @@
 A rehearsal runs the same ones, smaller, on the CPU. Tests that only a GPU can run are collected and counted.
 """
 
+import os
 import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .first_run import triton_ops
 from .jobs import Job
 from .speed import TARGETS
 
 _PYTHON = (sys.executable, "-u")
+_OLDEST = {"torch": "2.11", "triton": "3.6.0"}  # that the package accepts, and the Triton that this torch pins
 _STAND_INS = {"cuda": "cuda-emulator", "triton": "triton-interpreter"}
-# The two back ends' common ground, where the order of backends.PREFERENCE is decided.
+# The two back ends' common ground, where the order of dispatch.BACKENDS is decided.
 _SERVED_BY_BOTH = ("dual-abascap", "squash-stream", "lcm-stream")
 _MODELS = ("abascap", "capsnet")
 _SANITIZER_TOOLS = {"memcheck": ["--padding=64"], "racecheck": []}
@@ -28,6 +31,18 @@ _UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 class Plan:
     rehearsal: bool
     cores: int
+
+    def first_runs(self, toolchains: Path) -> list[Job]:
+        """Each op once on Triton, which needs no build. A rehearsal compiles as the H100 would, and interprets."""
+        command = [*_PYTHON, "-m", "bench.gpu_check.first_run"]
+        if not self.rehearsal:
+            return [Job(f"first-{op}", [*command, "--ops", op], live=True) for op in triton_ops()]
+        folders = [str(toolchains / f"{name}-{version}") for name, version in reversed(_OLDEST.items())]
+        compiling = [*command, "--compile-for=sm_90", "--versions", *_OLDEST.values()]
+        return [
+            Job("first-compile", compiling, {"PYTHONPATH": os.pathsep.join(folders)}, live=True),
+            Job("first-run", command, {"TRITON_INTERPRET": "1"}, live=True),
+        ]
 
     def build(self, source: Path) -> list[Job]:
         offline = ["--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir", "--disable-pip-version-check"]

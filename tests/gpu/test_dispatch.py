@@ -99,7 +99,7 @@ def _warns_exactly(*patterns):
 
 TOO_WIDE_FOR_CUDA = Case("squash", "wide", {"D": dispatch.launcher("cuda", "squash").WIDEST + 1})
 TOO_LARGE_FOR_CUDA = SMALL.resized(B=1, I=2, H=100, J=3, D=100)
-TOO_LARGE_FOR_BOTH = SMALL.resized(B=1, I=2, H=5000, J=3, D=4)
+TOO_LARGE_FOR_BOTH = SMALL.resized(B=1, I=2, H=4, J=3, D=5000)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_call_goes_to_the_first_back_end_that_serves_it(served, case, dtype, e
         ("cuda", TOO_LARGE_FOR_CUDA, "96 KiB of shared memory"),
         ("cuda", TOO_WIDE_FOR_CUDA, "more than 16384 elements"),
         ("cuda", find("margin_loss", "defaults"), "no kernels for this op"),
-        ("triton", TOO_LARGE_FOR_BOTH, "H is over"),
+        ("triton", TOO_LARGE_FOR_BOTH, "D is over"),
     ],
     ids=["too-large", "too-wide", "other-op", "beyond-both"],
 )

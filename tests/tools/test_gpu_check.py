@@ -1,5 +1,6 @@
 """The parts of `make gpu-check` that keep its deadline and judge its results."""
 
+import os
 import signal
 import sys
 import time
@@ -9,12 +10,14 @@ import pytest
 import torch
 
 from bench.cases import CASES as WORKLOADS
-from bench.gpu_check import jobs, report, speed
+from bench.gpu_check import first_run, jobs, report, speed
 from bench.gpu_check.__main__ import main
 from bench.gpu_check.jobs import FAILED, PASSED, SKIPPED, UNFINISHED, Job
 from bench.gpu_check.plan import Plan
 from bench.measure import Row
 from bench.report import write_csv
+
+from ..gpu.triton.selection import interpreter
 
 
 def _python(name, code):
@@ -32,6 +35,58 @@ def test_a_failure_or_a_crash_does_not_stop_the_rest(tmp_path):
     assert [job.status for job in queue] == [FAILED, FAILED, SKIPPED, PASSED]
     assert "ValueError: wrong" in queue[0].output
     assert queue[-1].output.startswith("fine")
+
+
+def test_a_live_job_shows_its_lines_before_it_ends(tmp_path, monkeypatch, capsys):
+    code = "import os, time\nprint('one op works')\nwhile not os.path.exists('seen'): time.sleep(0.01)\nprint('done')"
+    queue, shown = [replace(_python("live", code), live=True), _python("silent", "print('kept for the log')")], []
+
+    def look(seconds):
+        shown.append(capsys.readouterr().err)
+        if "one op works" in shown[-1]:
+            (tmp_path / "seen").touch()
+        time.sleep(seconds)
+
+    monkeypatch.setattr(jobs, "sleep", look)
+    jobs.run(queue, tmp_path, {}, time.monotonic() + 120, at_once=2)
+    assert [job.status for job in queue] == [PASSED, PASSED]
+    lines = ("".join(shown) + capsys.readouterr().err).splitlines()
+    assert [line for line in lines if "passed after" not in line] == ["one op works", "done"]
+
+
+def test_each_op_runs_once_before_anything_else(tmp_path, monkeypatch):
+    stages = []
+
+    def interrupted(chosen, *_):
+        stages.append(chosen)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("bench.gpu_check.__main__._gpu_name", lambda: "A GPU")
+    monkeypatch.setattr("bench.gpu_check.__main__._copy_tree", lambda site: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(jobs, "run", interrupted)
+    assert main(["--only", "bench", "--out", str(tmp_path)]) == 1
+    assert {job.name for job in stages[0] if job.live} >= {f"first-{case.op}" for case in WORKLOADS.values()}
+
+
+def test_the_rehearsal_compiles_with_the_oldest_torch_and_its_triton(tmp_path):
+    compiling, _ = Plan(rehearsal=True, cores=2).first_runs(tmp_path)
+    assert compiling.command[-4:] == ["--compile-for=sm_90", "--versions", "2.11", "3.6.0"]
+    folders = compiling.environment["PYTHONPATH"].split(os.pathsep)
+    assert folders == [str(tmp_path / "triton-3.6.0"), str(tmp_path / "torch-2.11")]
+
+
+@pytest.mark.toolchain
+def test_the_first_run_names_a_wrong_op_and_goes_on(monkeypatch, capsys):
+    with interpreter():
+        monkeypatch.setattr("absacap_kernels.triton.squash.forward", lambda call, x, result: result.copy_(x))
+        assert first_run.main(["--ops", "squash", "margin_loss"]) == 1
+        with pytest.raises(SystemExit, match="2"):
+            first_run.main(["--versions", "1.0", "2.0"])
+    printed = capsys.readouterr()
+    for line in ("differs from the reference", "squash FAILED", "margin_loss is within", "1 of 2 ops work"):
+        assert line in printed.out
+    assert "expected 1.0 and 2.0" in printed.err
 
 
 def test_the_deadline_ends_a_job_that_ignores_its_interruption(tmp_path, monkeypatch):

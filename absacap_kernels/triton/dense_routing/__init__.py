@@ -46,10 +46,10 @@ def exceeded_limit(call: Call) -> str | None:
 
 def prefers_fallback(call: Call) -> bool:
     """Large work on so few samples and inputs that its tiles cannot fill the GPU."""
-    if not (has_known_sizes(call) and _is_large(call)):
+    if not has_known_sizes(call):
         return False
     programs = min(spread.grid[0] * spread.grid[1] for spread in _spreads(call, _plan(call), routed=True))
-    return programs < gpu_of(call.device).enough_programs
+    return gpu_of(call.device).is_wasted(programs, _multiply_adds(call))
 
 
 def state(call: Call) -> State:
@@ -112,9 +112,9 @@ def _write_gradients(
         sum_into(grad_weight, partials)
 
 
-def _is_large(call: Call) -> bool:
+def _multiply_adds(call: Call) -> int:
     sizes = call.sizes
-    return gpu_of(call.device).is_large(sizes.B * sizes.I * sizes.J * sizes.K * sizes.D)
+    return sizes.B * sizes.I * sizes.J * sizes.K * sizes.D
 
 
 def _spreads(call: Call, plan: Plan, routed: bool) -> list[_Spread]:
@@ -123,7 +123,7 @@ def _spreads(call: Call, plan: Plan, routed: bool) -> list[_Spread]:
     programs, sample_tiles = _PROGRAMS_PER_PROCESSOR * gpu.processors, ceil_div(sizes.B, plan.BB)
     splits, span = share_out(sizes.I, plan.BI, min(programs // sample_tiles, sizes.I // _LEAST_SPAN))
     places = sample_tiles * splits
-    if routed and (places >= gpu.enough_programs or not _is_large(call)):
+    if routed and (places >= gpu.enough_programs or not gpu.is_large(_multiply_adds(call))):
         return [_Spread((places, 1), span, couples=1, sums=1)]
     summing = _Spread((places, min(ceil_div(programs, places), sizes.J)), span, couples=0, sums=1)
     if not routed:

@@ -42,7 +42,8 @@ def prefers_fallback(call: Call) -> bool:
         return False
     if sizes.J * sizes.H * sizes.D > _LARGEST_QUICK_STEP:
         return True
-    return _is_large(call) and sizes.B * _spread(call, _plan(call))[0] < gpu_of(call.device).enough_programs
+    splits, _ = _spread(call, _plan(call))
+    return gpu_of(call.device).is_wasted(sizes.B * splits, _multiply_adds(call))
 
 
 def state(call: Call) -> State:
@@ -104,16 +105,16 @@ def _route(call: Call, tensors: tuple[Any, ...], backwards: bool) -> None:
         launch(kernel, grid, *arguments, warps=plan.warps, stages=2, crowded=True)
 
 
-def _is_large(call: Call) -> bool:
+def _multiply_adds(call: Call) -> int:
     sizes = call.sizes
-    return gpu_of(call.device).is_large(sizes.B * sizes.I * sizes.J * sizes.H)
+    return sizes.B * sizes.I * sizes.J * sizes.H
 
 
 def _spread(call: Call, plan: Plan) -> tuple[int, int]:
     """A sample's programs and their span. With more than one, each pass costs a launch each way."""
-    sizes = call.sizes
-    filling = ceil_div(gpu_of(call.device).enough_programs, sizes.B)
-    if _is_large(call):
+    sizes, gpu = call.sizes, gpu_of(call.device)
+    filling = ceil_div(gpu.enough_programs, sizes.B)
+    if gpu.is_large(_multiply_adds(call)):
         return share_out(sizes.I, plan.BI, filling, least=filling)
     is_long = sizes.I * max(sizes.J, plan.BJ) * max(sizes.H, plan.BH) >= _LONG_SWEEP
     return share_out(sizes.I, plan.BI, min(filling, sizes.I // _LEAST_SPAN) if is_long else 1)
@@ -141,7 +142,8 @@ def _plan_of(outputs: int, hidden: int, dim: int, precision: str, shared_memory:
 
 @cache
 def _resident_plan(outputs: int, hidden: int, dim: int) -> Plan | None:
-    rows, width, columns = padded(outputs), padded(hidden), padded(dim)
+    # For AMD, Triton 3.7 cannot compile the sum of a tile that has one element.
+    rows, width, columns = padded(outputs, 2), padded(hidden, 2), padded(dim, 2)
     if rows * width * columns > _RESIDENT_TILE or rows * max(width, columns) > 1024:
         return None
     queries = min(_RESIDENT_TILE // (rows * width), 64)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 _LARGE_WORK = 2**16  # multiply-adds for each multiprocessor in one pass. Less is over in about the time of a launch.
+_LONG_PROGRAM = 2**18  # multiply-adds of one program in one pass. Less is not worth PyTorch's many launches.
 
 
 class Gpu(NamedTuple):
@@ -24,6 +25,11 @@ class Gpu(NamedTuple):
     def splits_that_fill(self, programs: int, multiply_adds: int) -> int:
         """Into how many each of some programs must be split, if their pass is large."""
         return -(-self.enough_programs // programs) if self.is_large(multiply_adds) else 1
+
+    def is_wasted(self, programs: int, multiply_adds: int) -> bool:
+        """Whether a large pass leaves multiprocessors idle while its programs run for long."""
+        is_long = multiply_adds > programs * _LONG_PROGRAM
+        return self.is_large(multiply_adds) and programs < self.enough_programs and is_long
 
 
 INTERPRETED_GPU = Gpu(processors=132, shared_memory=227 * 1024)  # an H100, whose paths the interpreter takes

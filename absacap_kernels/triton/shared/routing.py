@@ -43,7 +43,8 @@ def trail_shape(call: Call, width: int) -> Shape:
 def add_partials(partials: tl.tensor, inside: tl.tensor, splits: tl.tensor, slot: tl.tensor) -> tl.tensor:
     """The sum of `splits` tiles that lie `slot` apart."""
     total = tl.zeros(partials.shape, tl.float32)
-    for split in range(splits):
+    UNROLLED: tl.constexpr = 8 if partials.numel <= 1024 else 1  # or each load would wait for the one before
+    for split in tl.range(splits, loop_unroll_factor=UNROLLED):
         total += load(partials + split * slot, inside)
     return total
 

@@ -1,6 +1,6 @@
 """Compiles workloads for GPUs that need not be there, and prints one line of JSON for each kernel.
 
-PYTHONPATH=build/toolchains/triton-3.6.0 python -m tests.gpu.triton.compiler dual-vision:sm_90:float32
+PYTHONPATH=build/toolchains/triton-3.6.0 python -m tests.gpu.triton.compiler dual/usual/plain:sm_90:float32
 """
 
 import argparse
@@ -33,13 +33,13 @@ def _variants(work):
     return found
 
 
-def _recompiled(case, dtype):
+def _recompiled(case, wanted, dtype):
     """The kernels that other batch sizes and lengths would compile again."""
     lengths = "mn" if "H" in case.sizes or case.op == "dense_routing" else "Imn"  # else the weights fix I
-    known, new = _variants(partial(exercise, case, dtype)), set()
+    known, new = _variants(partial(exercise, case, wanted, dtype)), set()
     for batch, length in [(1, 1), (1, 4099), (2, 16), (7, 37), (16, 1024), (1025, 3), (70_000, 64)]:
         other = case.resized(B=batch, **{axis: length for axis in lengths if axis in case.sizes})
-        new |= _variants(partial(exercise, other, dtype)) - known
+        new |= _variants(partial(exercise, other, wanted, dtype)) - known
     return {"kernels": len(known), "recompiled": sorted(name for name, _ in new)}
 
 
@@ -89,11 +89,15 @@ def main():
     for row in arguments.rows:
         name, gpu, dtype = row.split(":")
         label = {"triton": triton.__version__, "workload": name, "gpu": gpu, "dtype": dtype}
-        call = WORKLOADS[name], getattr(torch, dtype)
+        call = *WORKLOADS[name], getattr(torch, dtype)
         if arguments.recompiles:
             print(json.dumps(label | _recompiled(*call)))
             continue
-        for kernel in compile_kernels(gpu, partial(exercise, *call)):
+        try:
+            kernels = compile_kernels(gpu, partial(exercise, *call))
+        except Exception as error:
+            raise RuntimeError(f"{row} does not compile with Triton {triton.__version__}") from error
+        for kernel in kernels:
             print(json.dumps(label | resources(kernel)), flush=True)
 
 

@@ -6,7 +6,10 @@ The tests interpret where there is no GPU, or where TRITON_INTERPRET=1 is set. C
 
 import importlib.util
 import os
+import subprocess
+import sys
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,6 +17,7 @@ import torch
 
 from absacap_kernels import triton as backend
 
+_ROOT = Path(__file__).parents[3]
 INTERPRETED = backend.is_interpreted() or not torch.cuda.is_available()
 
 
@@ -29,6 +33,20 @@ if INTERPRETED and importlib.util.find_spec("triton"):
 def require_triton():
     if not importlib.util.find_spec("triton"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Triton is not installed")
+
+
+def python_with(version, *arguments):
+    """The output of a process that compiles, with a Triton from `make toolchains` or with the installed one."""
+    require_triton()
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    if version != "newest":
+        folder = _ROOT / "build" / "toolchains" / f"triton-{version}"
+        if not folder.is_dir():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"`make toolchains` installs Triton {version}")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run([sys.executable, *arguments], env=environment, cwd=_ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+    return done.stdout
 
 
 @contextmanager

@@ -172,6 +172,23 @@ def _both(first, then):
 
 
 @contextmanager
+def stores():
+    """Inside `strict`. Yields, by argument name, the most times that one launch stored to one element."""
+    most, counts, store = {}, {}, _Watch.store
+
+    def counted(watch, pointers, mask):
+        store(watch, pointers, mask)
+        extent, at = locate(watch.extents, pointers, mask)
+        if extent:
+            count = counts.setdefault(extent, np.zeros(extent.count, np.int32))
+            count[at] += 1
+            most[extent.name] = max(most.get(extent.name, 0), int(count.max()))
+
+    with patched(_Watch, store=counted):
+        yield most
+
+
+@contextmanager
 def strict():
     """Yields the list of launches, as (kernel name, grid)."""
     watch, run = _Watch(), InterpretedFunction.run

@@ -1,70 +1,119 @@
-"""What only the compiler can tell. With ABSACAP_TEST_EFFORT above 1, it also gets half precision and the limits."""
+"""What only the compiler can tell, with each Triton that users get and for each kind of GPU."""
 
 import json
-import os
 import re
-import subprocess
-import sys
+from functools import partial
+from itertools import combinations, product
 from pathlib import Path
 
 import pytest
 
 from absacap_kernels import triton as backend
+from bench.gpu_check.absent_gpu import MODELS
+from bench.gpu_check.launches import record
 
 from ...support.operands import OPS
-from .selection import require_triton
-from .workloads import BENCHMARKS, LIMITS, VARIANTS, WORKLOADS
+from .matrix import DTYPES, ROWS, VERSIONS, Row, rows_of, shards
+from .selection import interpreter, python_with
+from .workloads import FAMILIES, WORKLOADS, exercise
 
-SHARED_MEMORY = {"sm_80": 99 * 1024, "sm_90": 227 * 1024, "gfx942": 64 * 1024}  # sm_86 and sm_89 have the least
-GPUS = pytest.mark.parametrize("gpu", SHARED_MEMORY)
-THOROUGH = pytest.mark.skipif(int(os.environ.get("ABSACAP_TEST_EFFORT", "1")) < 2, reason="set ABSACAP_TEST_EFFORT=2")
+SHARDS = 3
+PINNED = pytest.mark.parametrize("version", VERSIONS[:2])
+# Bytes of stack for each thread: at a benchmark's shape, and at any accepted one.
+USUAL_SPILL, WORST_SPILL = 0, 256
+LONGEST_CODE = 10_000  # lines of assembly. Compiling takes about a second for each 2,000.
 PRODUCTS = {"projection_forward", "dual_routing_forward", "dense_routing_sweep", "pooled_attention_forward"}
 
 
-def _report(*arguments):
-    require_triton()
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.gpu.triton.compiler", *arguments]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
+def _report(rows, *options):
+    [version] = {row.version for row in rows}
+    arguments = [f"{row.workload}:{row.gpu}:{row.dtype}" for row in rows]
+    lines = python_with(version, "-m", "tests.gpu.triton.compiler", *options, *arguments).splitlines()
+    found = [json.loads(line) for line in lines]
+    assert {line["workload"] for line in found} == {row.workload for row in rows}
+    assert version == "newest" or {line["triton"] for line in found} == {version}
+    return found
 
 
-def _compiled(gpu, workloads, *dtypes):
-    kernels = _report("--gpus", gpu, "--dtypes", *dtypes, "--workloads", *workloads)
-    assert {kernel["workload"] for kernel in kernels} == set(workloads)
-    assert not [kernel for kernel in kernels if kernel["shared"] > SHARED_MEMORY[gpu] or kernel["atomics"]]
+def _faults(kernel):
+    faults = {
+        "shared memory": kernel["shared"] > MODELS[kernel["gpu"]].gpu.shared_memory,
+        "spills": kernel["spilled"] > (USUAL_SPILL if "/usual/" in kernel["workload"] else WORST_SPILL),
+        "slow to compile": kernel["code_lines"] > LONGEST_CODE,
+        "stray dots": kernel["stray_dots"],
+        "atomics": kernel["atomics"],
+        "no tensor cores": kernel["kernel"] in PRODUCTS and not kernel["tensor_cores"],
+    }
+    return [name for name, found in faults.items() if found]
+
+
+def _compile_soundly(*rows):
+    kernels = _report(rows)
+    assert not [(_faults(kernel), kernel) for kernel in kernels if _faults(kernel)]
     return kernels
 
 
-def _launched_kernels():
+@pytest.mark.slow
+@pytest.mark.parametrize(("shard", "version"), list(product(range(SHARDS), VERSIONS)))
+def test_the_matrix(version, shard):
+    _compile_soundly(*shards(version, SHARDS)[shard])
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_matrix_holds_every_pair_of_choices(name):
+    family = FAMILIES[name]
+    choices = [VERSIONS, MODELS, DTYPES, family.shapes, family.options]
+    rows = [(row.version, row.gpu, row.dtype, *row.workload.split("/")[1:]) for row in rows_of(name)]
+    for left, right in combinations(range(len(choices)), 2):
+        assert {(row[left], row[right]) for row in rows} == set(product(choices[left], choices[right]))
+
+
+def test_every_version_gets_every_kernel():
     """A helper's name starts with an underscore or with no op's name."""
-    source = "".join(path.read_text(encoding="utf-8") for path in Path(backend.__file__).parent.glob("*.py"))
-    names = re.findall(r"@triton\.jit.*\ndef (\w+)", source)
-    return {name for name in names if name.startswith((*OPS, "projection"))}
+    source = "".join(path.read_text(encoding="utf-8") for path in Path(backend.__file__).parent.rglob("*.py"))
+    names = {name for name in re.findall(r"@triton\.jit.*\ndef (\w+)", source) if name.startswith((*OPS, "projection"))}
+    reached = {version: set() for version in VERSIONS}
+    with interpreter():
+        for row in ROWS:
+            forward, backward, _ = record(partial(exercise, *WORKLOADS[row.workload]), row.gpu)
+            reached[row.version] |= {launch.kernel for launch in forward + backward if launch.programs}
+    assert reached == dict.fromkeys(VERSIONS, names)
 
 
-@GPUS
-def test_every_kernel_compiles_at_the_benchmark_shapes_without_spills(gpu):
-    kernels = _compiled(gpu, BENCHMARKS, "float32")
-    assert {kernel["kernel"] for kernel in kernels} == _launched_kernels()
-    assert not [kernel for kernel in kernels if kernel["spilled"]]
-    assert all(kernel["tensor_cores"] for kernel in kernels if kernel["kernel"] in PRODUCTS)
+@pytest.mark.slow
+@PINNED
+def test_a_detached_backward_gets_no_product_that_its_source_lacks(version):
+    kernels = _compile_soundly(Row(version, "dual-resident/usual/detached", "sm_90", "float32"))
+    [backward] = [kernel for kernel in kernels if kernel["kernel"] == "dual_routing_resident_backward"]
+    assert not backward["tensor_cores"]
 
 
-@THOROUGH
-@GPUS
-def test_half_precision_compiles_without_spills(gpu):
-    assert not [kernel for kernel in _compiled(gpu, BENCHMARKS, "bfloat16", "float16") if kernel["spilled"]]
+@pytest.mark.slow
+@PINNED
+def test_a_planted_stray_product_is_found(version):
+    assert python_with(version, "-m", "tests.gpu.triton.planted").splitlines() == [
+        "['total = tl.sum(left[:, :, None] * right[None, :, :], 1)']",
+        "[]",
+    ]
 
 
-@THOROUGH
-@GPUS
-def test_every_option_and_the_largest_tiles_fit_in_shared_memory(gpu):
-    _compiled(gpu, VARIANTS | LIMITS, "float32")
+@pytest.mark.slow
+def test_wide_dual_routing_fits_a_gpu_with_99_kib():
+    workloads = "dual-256", "capsnet-dr", "dual/whole/everything"
+    _compile_soundly(*(Row("3.7.1", name, "sm_86", "float32") for name in workloads))
 
 
+@pytest.mark.slow
 def test_a_new_batch_size_or_length_compiles_nothing():
-    rows = _report("--recompiles", "--workloads", *BENCHMARKS, *VARIANTS)
-    assert [row["workload"] for row in rows] == [name for name in WORKLOADS if name not in LIMITS]
-    assert not [row for row in rows if row["recompiled"] or not row["kernels"]]
+    names = [
+        name for name in WORKLOADS if "/usual/" in name and name != "squash/usual/columns"
+    ]  # that squashes a length
+    lines = _report([Row(VERSIONS[0], name, "sm_90", "float32") for name in names], "--recompiles")
+    assert not [line for line in lines if line["recompiled"] or not line["kernels"]]
+
+
+@pytest.mark.slow
+def test_the_core_cases_on_the_oldest_interpreter():
+    tests = "tests/kernels/test_accuracy.py", "--core", "-k", "triton-interpreter and float32"
+    summary = python_with(VERSIONS[0], "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests).splitlines()[-1]
+    assert re.match(r"\d\d+ passed, \d+ deselected", summary)

@@ -1,118 +1,202 @@
 """What the launchers ask of the GPU. They run on meta tensors, so one that waited for a value would raise."""
 
-from collections import Counter
+import csv
+import math
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from absacap_kernels.core.op import Op
+from absacap_kernels import triton as backend
+from absacap_kernels.core import dispatch
+from absacap_kernels.triton.host import gpu
+from bench.cases import CASES as BENCHMARKS
+from bench.gpu_check import launches
+from bench.gpu_check.absent_gpu import MODELS, pretending
 
 from ...support.cases import _case
 from .selection import interpreter
-from .workloads import BENCHMARKS, LIMITS, WORKLOADS, exercise
+from .workloads import SINGLES, WORKLOADS, exercise
 
-# Forward and backward, with PyTorch's own kernels. The first is the target for the paper's layer.
-LAUNCHES = {
-    "dual-abascap": (2, 3),
-    "dual-single": (2, 3),
-    "dual-vision": (7, 8),
-    "dual-wide": (2, 3),
-    "dense-mnist": (6, 7),
-    "votes-mnist": (4, 3),
-    "predictions": (3, 4),
-    "guided-mams": (2, 3),
-    "attention": (1, 1),
-    "squash": (1, 1),
-    "lcm": (1, 1),
-    "margin": (2, 1),
+TABLE = Path(__file__).parents[3] / "results" / "triton-launches.csv"
+NINE_TENTHS, LARGE = 119, 132 * 2**16  # of an H100: programs, and multiply-adds in a pass
+# The sizes whose product is a pass's multiply-adds, and the kernels that share those out.
+SWEEPS = {
+    "dual_routing": ("BIJH", ("dual_routing_",)),
+    "dense_routing": ("BIJKD", ("dense_routing_sweep", "dense_routing_gradients")),
+    "dynamic_routing": ("BIJD", ("dynamic_routing_",)),
+    "guided_routing": ("BnJD", ("guided_routing_forward", "guided_routing_backward")),
 }
+FEW_PROGRAMS = [
+    _case("dense_routing", "few-inputs", "B512 I8 K16 J10 D16"),
+    _case("dense_routing", "few-inputs-many-samples", "B4096 I8 K16 J10 D16"),
+    _case("dense_routing", "few-wide-inputs", "B32 I8 K64 J16 D64"),
+    _case("dense_routing", "one-sample", "B1 I300 K64 J16 D64"),
+    _case("dual_routing", "few-inputs", "B4 I64 K256 J400 D4"),
+    _case("dual_routing", "one-sample", "B1 I100000 K16 J10 D16"),
+    _case("dual_routing", "nearly-enough-samples", "B118 I1152 K16 J10 D16"),
+    _case("dynamic_routing", "one-sample", "B1 I100000 J10 D16"),
+    _case("guided_routing", "one-sample", "B1 n10000 J3 D300"),
+]
 
 
-class _Operations(TorchDispatchMode):
-    def __init__(self, note):
-        super().__init__()
-        self.note = note
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if not operation.is_view and "empty" not in operation.__name__:
-            self.note()
-        return operation(*args, **kwargs or {})
+@pytest.fixture(autouse=True)
+def _triton():
+    with interpreter():
+        yield
 
 
-def _count_launches(case, dtype):
-    calls, counts = [], Counter()
-
-    def note(*_, **__):
-        counts[len(calls)] += 1
-
-    def counted(method):
-        def call(*arguments, **keywords):
-            calls.append(method)
-            with _Operations(note):
-                return method(*arguments, **keywords)
-
-        return call
-
-    with (
-        interpreter(),
-        mock.patch("triton.runtime.interpreter.InterpretedFunction.run", note),
-        mock.patch.multiple(Op, forward=counted(Op.forward), backward=counted(Op.backward)),
-    ):
-        exercise(case, dtype)
-    return tuple(counts.values())
+def _record(case, wanted=None, dtype=torch.float32, model="sm_90"):
+    return launches.record(partial(exercise, case, wanted, dtype), model)
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
-def test_launch_counts(name):
-    assert _count_launches(BENCHMARKS[name], torch.float32) == LAUNCHES[name]
+def _benchmark(name, dtype=torch.float32):
+    return launches.record(launches.step_of(BENCHMARKS[name], dtype))
 
 
-@pytest.mark.parametrize("name", ["dual-abascap", "guided-mams", "attention"])
-def test_half_precision_costs_the_models_no_launch(name):
-    assert _count_launches(BENCHMARKS[name], torch.bfloat16) == LAUNCHES[name]
+def _multiply_adds(case):
+    sizes = {"H": case.sizes.get("K")} | case.sizes
+    return math.prod(sizes[axis] for axis in SWEEPS[case.op][0])
 
 
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if name not in BENCHMARKS])
-def test_no_option_makes_the_host_wait(name):
-    forward, backward = _count_launches(WORKLOADS[name], torch.float16)
-    assert forward > 0 and backward > 0
+def _is_large(case):
+    return case.op in SWEEPS and _multiply_adds(case) >= LARGE
+
+
+def _fewest_programs(op, record):
+    forward = record.forward
+    if op == "dual_routing" and sum(launch.kernel == "dual_routing_forward" for launch in forward) > 1:
+        forward = forward[:-1]  # a step alone
+    return min(launch.programs for launch in forward + record.backward if launch.kernel.startswith(SWEEPS[op][1]))
+
+
+def test_the_table_of_programs_and_launches_is_current():
+    """To write it again: python -m bench.gpu_check.launches > results/triton-launches.csv"""
+    with TABLE.open(newline="", encoding="utf-8") as file:
+        rows = {row["case"]: row for row in csv.DictReader(file)}
+    assert list(rows) == list(BENCHMARKS)
+    for name, row in rows.items():
+        assert launches.describe(name).items() <= row.items()
+
+
+@pytest.mark.parametrize("name", [name for name, case in BENCHMARKS.items() if _is_large(case)])
+def test_a_large_benchmark_fills_the_gpu(name):
+    record = _benchmark(name)
+    assert not record.prefers_fallback
+    programs = _fewest_programs(BENCHMARKS[name].op, record)
+    if name == "dense-masked":  # it has only 64 tiles, each of them short
+        assert programs == 64 and _multiply_adds(BENCHMARKS[name]) < programs * 2**18
+    else:
+        assert programs >= NINE_TENTHS
+
+
+def test_the_benchmarks_that_once_ran_few_programs_count_as_large():
+    assert all(_is_large(BENCHMARKS[name]) for name in ("dense-broad", "dual-classes", "dual-wide", "dual-vision"))
+
+
+@pytest.mark.parametrize("case", FEW_PROGRAMS, ids=lambda case: f"{case.op}-{case.name}")
+def test_large_work_fills_the_gpu_or_else_auto_declines_it(case):
+    record = _record(case)
+    assert _is_large(case)
+    assert record.prefers_fallback == (_fewest_programs(case.op, record) < NINE_TENTHS)
+
+
+def test_auto_declines_matrices_that_each_program_would_take_long_to_read():
+    assert _record(_case("dual_routing", "matrices", "B200 I60 K300 J20 D300")).prefers_fallback
+
+
+def test_a_compiled_graph_gets_no_guard_on_the_batch():
+    call = FEW_PROGRAMS[0].call()
+    prefers_fallback = dispatch.launcher("triton", "dense_routing").prefers_fallback
+    assert prefers_fallback(call)
+    with mock.patch.object(torch.compiler, "is_compiling", lambda: True):
+        assert not prefers_fallback(call)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("dual-abascap", (2, 3)), ("dual-vision", (2, 3)), ("guided-mams", (2, 3)), ("attention", (1, 1))],
+)
+def test_few_launches(name, most, dtype):
+    forward, backward, _ = _benchmark(name, dtype)
+    assert (len(forward), len(backward)) == most
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_capsnet_dr_at_its_default_width_is_fused(model):
+    forward, backward, prefers_fallback = _record(*SINGLES["capsnet-dr"], model=model)
+    assert forward[0].kernel == "dual_routing_forward" and backward[0].kernel == "dual_routing_backward"
+    assert not prefers_fallback
+
+
+def test_no_option_makes_the_host_wait():
+    for workload in WORKLOADS.values():
+        forward, backward, _ = _record(*workload, torch.float16)
+        assert forward and backward
 
 
 @pytest.mark.parametrize(
     ("name", "axis", "reason"),
     [
-        ("dual-widest-h", "K", "H is over 256"),
-        ("dual-widest-d", "D", "D is over 256"),
-        ("dual-square", "D", "H·D is over 16384"),
-        ("dense-widest", "K", "K is over 128"),
-        ("dense-widest", "D", "D is over 128"),
-        ("votes-largest", "J", "J·D is over 16384"),
-        ("guided-widest", "D", "D is over 2048"),
-        ("guided-widest", "J", "J·D is over 8192"),
-        ("margin-widest", "D", "D is over 16384"),
+        ("dual/widest/plain", "D", "D is over 2048"),
+        ("dense/widest/plain", "D", "D is over 2048"),
+        ("votes/widest/plain", "J", "J·D is over 16384"),
+        ("guided/widest/plain", "D", "D is over 2048"),
+        ("guided/widest/plain", "J", "J·D is over 8192"),
+        ("guided/classes/plain", "J", "J·D is over 8192"),
+        ("margin/widest/plain", "D", "D is over 16384"),
     ],
 )
 def test_one_past_a_limit_is_refused(name, axis, reason):
-    case = LIMITS[name]
+    case = WORKLOADS[name].case
     with pytest.raises(RuntimeError, match=f"cannot serve {case.op}: {reason}"):
-        _count_launches(case.resized(**{axis: case.sizes[axis] + 1}), torch.float32)
+        _record(case.resized(**{axis: case.sizes[axis] + 1}))
 
 
 def test_more_tokens_than_an_index_holds_are_refused():
     with pytest.raises(ValueError, match="expected at most 1073741824"):
-        _count_launches(_case("pooled_attention", "endless", f"B1 N1 m{2**30 + 1} n1 d1"), torch.float32)
+        _record(_case("pooled_attention", "endless", f"B1 N1 m{2**30 + 1} n1 d1"))
+
+
+@pytest.mark.parametrize(("model", "width"), [("sm_90", 128), ("sm_86", 128), ("gfx942", 64)])
+def test_tiles_follow_the_shared_memory(model, width):
+    with pretending(model):
+        plan = dispatch.launcher("triton", "dual_routing")._plan(WORKLOADS["dual/whole/plain"].case.call())
+    assert width == plan.BH
+
+
+@pytest.fixture
+def install_gpu(monkeypatch):
+    def install(capability, **properties):
+        described = SimpleNamespace(multi_processor_count=40, shared_memory_per_block=48 * 1024, **properties)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: described)
+        gpu._described.cache_clear()
+        return torch.device("cuda", 1)
+
+    yield install
+    gpu._described.cache_clear()
+
+
+def test_a_device_is_judged_by_its_own_properties(install_gpu):
+    device = install_gpu((8, 6), shared_memory_per_block_optin=99 * 1024)
+    assert gpu.gpu_of(device) == (40, 99 * 1024)
+    assert backend.why_not_on(device) is None
+    assert "64 KiB of shared memory" in backend.why_not_on(install_gpu((8, 6)))
+    assert "compute capability 8.0" in backend.why_not_on(install_gpu((7, 5), shared_memory_per_block_optin=64 * 1024))
 
 
 @pytest.mark.parametrize(("setting", "expected"), [("highest", "tf32x3"), ("high", "tf32")])
 def test_float32_products_follow_the_matmul_precision(setting, expected):
-    from absacap_kernels.triton.launch import dot_precision
-
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision(setting)
     try:
         with mock.patch.object(torch.version, "hip", None):
-            assert dot_precision(torch.float32) == expected
+            assert gpu.dot_precision(torch.float32) == expected
     finally:
         torch.set_float32_matmul_precision(before)

@@ -49,6 +49,10 @@ def _triton(target):
     return target.backend == "triton"
 
 
+def _interpreted(target):
+    return _triton(target) and target.slow
+
+
 def _module(name):
     return importlib.import_module(f"absacap_kernels.triton.{name}")
 
@@ -84,6 +88,17 @@ def test_programs_share_the_work(target, case, dtype, shares):
 @over(LOOPS, FLOAT32, where=_triton)
 def test_long_loops(target, case, dtype):
     _check(target, case, dtype)
+
+
+@over([_case("dense_routing", "spans", "B3 I37 K8 J2 D3", rule="sabour")], FLOAT32, where=_interpreted)
+def test_dense_routing_sums_on_chip(target, case, dtype):
+    """No element of memory is added to: only the shares are stored twice in a launch, as logits and as couplings."""
+    from .strict_interpreter import stores
+
+    with stores() as most:
+        _check(target, case, dtype)
+    assert most.keys() >= {"partials", "grad_p", "grad_weight"}
+    assert {name: count for name, count in most.items() if count > 1} == {"shares": 2}
 
 
 @over([SPANS.resized(B=1)], FLOAT32, where=_triton)

@@ -1,69 +1,124 @@
-"""Calls at full size, which run through the launchers on meta tensors."""
+"""Calls at full size, which run through the launchers on meta tensors.
+
+An op joins the matrix with a line of FAMILIES. Its workloads are then named FAMILY/SHAPE/OPTIONS.
+"""
+
+from typing import NamedTuple
 
 import torch
 
-from ...support.cases import DETACHED, _case
+from absacap_kernels import RoutingRule
+
+from ...support.cases import _case
 from ...support.driver import function
+from ...support.operands import Case
 from ...support.targets import Target
 
 _META = Target("meta", "triton", "meta")
 
 
-def _by_name(*cases):
-    return {case.name: case for case in cases}
+class Workload(NamedTuple):
+    case: Case
+    wanted: tuple | None = None  # the inputs that take a gradient, if not all
 
 
-BENCHMARKS = _by_name(
-    _case("dual_routing", "dual-abascap", "B32 I32 K64 H64 J3 D32"),
-    _case("dual_routing", "dual-single", "B1 I32 K64 H64 J3 D32"),
-    _case("dual_routing", "dual-vision", "B128 I1152 K8 H16 J10 D16"),
-    _case("dual_routing", "dual-wide", "B64 I512 K32 H32 J32 D32"),
-    _case("dense_routing", "dense-mnist", "B128 I1152 K8 J10 D16"),
-    _case("dynamic_routing", "votes-mnist", "B64 I1152 J10 D16", rule="sabour"),
-    _case("prediction_vectors", "predictions", "B32 I32 K64 H64 J3 D32"),
-    _case("guided_routing", "guided-mams", "B64 n60 J3 D300", mask="padding"),
-    _case("pooled_attention", "attention", "B32 N8 m60 n60 d32"),
-    _case("squash", "squash", "B128 I1152 D8"),
-    _case("local_context_mask", "lcm", "B32 n80 d768", window=4),
-    _case("margin_loss", "margin", "B32 J3 D32"),
-)
+class Family(NamedTuple):
+    """Three shapes and three sets of options, which between them reach every branch of some kernels."""
+
+    op: str
+    shapes: dict
+    options: dict
+
+    def workload(self, shape, options):
+        keywords = dict(self.options[options])
+        wanted = keywords.pop("wanted", None)
+        return Workload(_case(self.op, shape, self.shapes[shape], **keywords), wanted)
+
+
 _EVERYTHING = {"mask": "holes", "return_coupling": True}
-# The branches that the benchmarks do not reach.
-VARIANTS = _by_name(
-    _case("dual_routing", "dual-resident-options", "B4 I19 K6 H7 J3 D5", rule="sabour", **_EVERYTHING),
-    _case("dual_routing", "dual-many-outputs", "B128 I3872 K8 H16 J196 D16", rule="sabour", **_EVERYTHING),
-    _case("dual_routing", "dual-shared", "B32 I300 K50 J5 D9", rule=DETACHED, **_EVERYTHING),
-    _case("dense_routing", "dense-options", "B4 I19 K6 J3 D5", rule="unit", **_EVERYTHING),
-    _case("dynamic_routing", "votes-options", "B4 I19 J3 D5", rule=DETACHED, **_EVERYTHING),
-    _case("guided_routing", "guided-bert", "B32 n80 J3 D768", mask="padding", keep=True),
-    _case("pooled_attention", "attention-bert", "B16 N12 m128 n128 d64", window=4),
-    _case("squash", "squash-columns", "B32 D8 I1152", dim=1),
-    _case("squash", "squash-pieces", "B4 D10000"),
-    _case("margin_loss", "margin-multi-hot", "B32 J300 D16", multi_hot=True, reduction="none"),
-)
-# The largest tiles that the back end accepts, and the smallest.
-LIMITS = _by_name(
-    _case("dual_routing", "dual-widest-h", "B4 I300 K256 J40 D64", **_EVERYTHING),
-    _case("dual_routing", "dual-widest-d", "B4 I300 K64 J10 D256"),
-    _case("dual_routing", "dual-square", "B4 I300 K128 J10 D128"),
-    _case("dual_routing", "dual-300", "B64 I60 K300 J3 D300", rule="sabour", mask="padding"),
-    _case("dense_routing", "dense-broad", "B32 I64 K64 J16 D64", rule="sabour"),
-    _case("dense_routing", "dense-widest", "B4 I30 K128 J10 D128", **_EVERYTHING),
-    _case("dense_routing", "dense-32", "B4 I30 K32 J10 D32"),
-    _case("dense_routing", "dense-scalars", "B4 I30 K1 J1 D1"),
-    _case("dynamic_routing", "votes-largest", "B4 I30 J128 D128", **_EVERYTHING),
-    _case("dynamic_routing", "votes-scalars", "B4 I30 J1 D1"),
-    _case("dual_routing", "dual-scalars", "B4 I1 K1 H1 J1 D1"),
-    _case("guided_routing", "guided-widest", "B4 n30 J4 D2048", mask="padding", keep=True),
-    _case("guided_routing", "guided-classes", "B4 n30 J40 D128"),
-    _case("guided_routing", "guided-scalars", "B4 n30 J1 D1"),
-    _case("pooled_attention", "attention-wide", "B4 N2 m30 n30 d270"),
-    _case("pooled_attention", "attention-scalars", "B4 N2 m30 n30 d1"),
-    _case("margin_loss", "margin-widest", "B4 J3 D16384"),
-    _case("squash", "squash-widest", "B4 D8192"),
-    _case("squash", "squash-widest-columns", "B4 D512 I40", dim=1),
-)
-WORKLOADS = BENCHMARKS | VARIANTS | LIMITS
+_RULES = {
+    "plain": {},
+    "everything": {"rule": "sabour", **_EVERYTHING},
+    "detached": {"rule": RoutingRule(c=1.0, accumulate=True, probe="unit", detach=True)},
+}
+
+# "usual" is a benchmark's shape, and "widest" has the largest tiles that the launcher accepts.
+FAMILIES = {
+    "dual-resident": Family(
+        "dual_routing",
+        {"usual": "B32 I32 K64 H64 J3 D32", "widest": "B4 I8 K8 H128 J8 D8", "scalars": "B4 I1 K1 H1 J1 D1"},
+        _RULES,
+    ),
+    "dual": Family(
+        "dual_routing",
+        {"usual": "B128 I1152 K16 J10 D16", "whole": "B4 I300 K128 J40 D128", "widest": "B4 I60 K300 J3 D2048"},
+        _RULES,
+    ),
+    "dense": Family(
+        "dense_routing",
+        {"usual": "B128 I1152 K8 J10 D16", "whole": "B4 I30 K32 J40 D32", "widest": "B4 I30 K128 J10 D2048"},
+        _RULES,
+    ),
+    "votes": Family(
+        "dynamic_routing",
+        {"usual": "B64 I1152 J10 D16", "widest": "B4 I30 J128 D128", "scalars": "B4 I30 J1 D1"},
+        _RULES,
+    ),
+    "predictions": Family(
+        "prediction_vectors",
+        {"usual": "B32 I32 K64 H64 J3 D32", "widest": "B4 I3 K300 H300 J7 D300", "scalars": "B4 I1 K1 H1 J1 D1"},
+        {"plain": {}, "frozen": {"wanted": ("p",)}, "weights": {"wanted": ("w_out",)}},
+    ),
+    "guided": Family(
+        "guided_routing",
+        {"usual": "B64 n60 J3 D300", "widest": "B4 n30 J4 D2048", "classes": "B4 n30 J512 D16"},
+        {"plain": {}, "everything": {"mask": "padding", "keep": True}, "frozen": {"wanted": ("x",)}},
+    ),
+    "attention": Family(
+        "pooled_attention",
+        {"usual": "B32 N8 m60 n60 d32", "whole": "B16 N12 m128 n128 d64", "widest": "B4 N2 m30 n30 d270"},
+        {"plain": {}, "context": {"window": 4}, "values": {"wanted": ("v",)}},
+    ),
+    "squash": Family(
+        "squash",
+        {"usual": "B128 I1152 D8", "widest": "B4 I512 D8192", "pieces": "B4 I600 D10000"},
+        {"plain": {}, "columns": {"dim": 1}, "first-axis": {"dim": 0}},
+    ),
+    "lcm": Family(
+        "local_context_mask",
+        {"usual": "B32 n80 d768", "widest": "B4 n80 d10001", "scalars": "B4 n30 d1"},
+        {"plain": {"window": 4}, "none": {"window": 0}, "all": {"window": 2**70}},
+    ),
+    "margin": Family(
+        "margin_loss",
+        {"usual": "B32 J3 D32", "widest": "B4 J3 D16384", "classes": "B32 J3000 D1"},
+        {"plain": {}, "multi-hot": {"multi_hot": True}, "per-sample": {"reduction": "none"}},
+    ),
+}
+
+# Compiled only as the H100 gets them, on the oldest Triton.
+SINGLES = {
+    case.name: Workload(case, wanted)
+    for case, wanted in [
+        (_case("dual_routing", "capsnet-dr", "B64 I60 K300 J3 D300", rule="sabour", mask="padding"), None),
+        (_case("dual_routing", "dual-256", "B4 I300 K256 J10 D64"), None),
+        (_case("dual_routing", "dual-wide", "B64 I512 K32 J32 D32"), None),
+        (_case("dual_routing", "dual-classes", "B16 I256 K16 J200 D16", rule="unit"), ("w_out",)),
+        (_case("dual_routing", "dual-one-pass", "B4 I30 K1 J1 D1", iterations=1, **_EVERYTHING), ("p",)),
+        (_case("dual_routing", "resident-one-pass", "B4 I9 K6 H7 J3 D5", iterations=1, **_EVERYTHING), ("w_in",)),
+        (_case("dense_routing", "dense-128", "B32 I64 K128 J16 D128", rule="unit"), ("weight",)),
+        (_case("dense_routing", "dense-one-pass", "B4 I30 K1 J1 D1", iterations=1, **_EVERYTHING), ("p",)),
+        (_case("dynamic_routing", "votes-one-pass", "B4 I19 J3 D5", iterations=1, **_EVERYTHING), None),
+        (_case("guided_routing", "guided-scalars", "B4 n30 J1 D1"), ("guide", "w_aspect")),
+        (_case("pooled_attention", "attention-scalars", "B4 N2 m30 n30 d1"), ("q",)),
+    ]
+}
+WORKLOADS = SINGLES | {
+    f"{name}/{shape}/{options}": family.workload(shape, options)
+    for name, family in FAMILIES.items()
+    for shape in family.shapes
+    for options in family.options
+}
 
 
 def meta_inputs(case, dtype):
@@ -76,10 +131,10 @@ def meta_inputs(case, dtype):
     return {name: tensor if tensor is None else like(name, tensor) for name, tensor in tiny.items()}
 
 
-def exercise(case, dtype=torch.float32):
+def exercise(case, wanted=None, dtype=torch.float32):
     """Forward and backward. Meta tensors have no values, so a launcher that waited for one would raise."""
     inputs = meta_inputs(case, dtype)
-    leaves = [inputs[name].requires_grad_() for name in case.floats]
+    leaves = [inputs[name].requires_grad_() for name in wanted or case.floats]
     results = function(_META, case)(**inputs)
     output = results[0] if isinstance(results, tuple) else results
     torch.autograd.grad(output, leaves, torch.empty_like(output))

@@ -1,0 +1,125 @@
+"""What each benchmark asks of an H100 on Triton, in float32: programs, launches and the host's time. It needs no GPU.
+
+The time is that of forward and backward on meta tensors, through Triton's own dispatch but without the driver's launch.
+"""
+
+import argparse
+import csv
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from absacap_kernels.core.plan import Plan
+
+from ..cases import CASES, Case
+from ..contenders import OURS, Settings, build, training_step
+from ..inputs import make_arguments, make_upstream
+from ..report import describe_machine
+from ..timing import seconds_per_call
+from .absent_gpu import install_driver, pretending
+
+
+class Launch(NamedTuple):
+    kernel: str
+    programs: int | None  # None for one of PyTorch's own
+
+
+class Record(NamedTuple):
+    forward: list[Launch]
+    backward: list[Launch]
+    prefers_fallback: bool
+
+
+class _Operations(TorchDispatchMode):
+    def __init__(self, launches: list[Launch]) -> None:
+        super().__init__()
+        self.launches = launches
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not operation.is_view and "empty" not in operation.__name__:
+            self.launches.append(Launch(operation.__name__, None))
+        return operation(*args, **kwargs or {})
+
+
+def record(step: Callable[[], Any], gpu: str = "sm_90") -> Record:
+    """The launches of a step that calls one op on meta tensors, forward and backward."""
+    from triton.runtime.jit import KernelInterface
+
+    directions: list[list[Launch]] = []
+    fallbacks = []
+
+    def instead_of_launching(kernel: Any, grid: tuple[int, ...]) -> Callable[..., None]:
+        return lambda *_, **__: directions[-1].append(Launch(kernel.__name__, math.prod(grid)))
+
+    def recording(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(plan: Plan, *arguments: Any, **keywords: Any) -> Any:
+            directions.append([])
+            fallbacks.append(getattr(plan.launcher, "prefers_fallback", lambda call: False)(plan.call))
+            with _Operations(directions[-1]):
+                return method(plan, *arguments, **keywords)
+
+        return call
+
+    with (
+        pretending(gpu),
+        mock.patch.object(KernelInterface, "__getitem__", instead_of_launching),
+        mock.patch.multiple(Plan, forward=recording(Plan.forward), backward=recording(Plan.backward)),
+    ):
+        step()
+    forward, backward = directions
+    return Record(forward, backward, fallbacks[0])
+
+
+def step_of(case: Case, dtype: torch.dtype = torch.float32) -> Callable[[], Any]:
+    with torch.device("meta"):
+        arguments, upstream = make_arguments(case, "meta", dtype), make_upstream(case, "meta", dtype)
+    return training_step(build(OURS, case, Settings(backend="triton")), arguments, upstream)
+
+
+def describe(name: str) -> dict[str, str]:
+    """The columns that do not depend on the machine."""
+    forward, backward, prefers_fallback = record(step_of(CASES[name]))
+    return {
+        "case": name,
+        "auto_declines": "yes" if prefers_fallback else "no",
+        "launches": f"{len(forward)} + {len(backward)}",
+        "programs_forward": " ".join(str(launch.programs or "torch") for launch in forward),
+        "programs_backward": " ".join(str(launch.programs or "torch") for launch in backward),
+    }
+
+
+@contextmanager
+def _kernels_that_do_nothing() -> Iterator[None]:
+    import triton
+
+    def nothing(*_: Any, **__: Any) -> None:
+        pass
+
+    kernel = SimpleNamespace(run=nothing, launch_metadata=nothing, function=None, packed_metadata=None)
+    install_driver("sm_90")
+    with pretending("sm_90"), mock.patch.object(triton.compiler, "compile", lambda *_, **__: kernel):
+        yield
+
+
+def main() -> None:
+    import triton
+
+    argparse.ArgumentParser(prog="python -m bench.gpu_check.launches", description=__doc__).parse_args()
+    rows = [describe(name) for name in CASES]
+    with _kernels_that_do_nothing():
+        seconds = seconds_per_call({name: step_of(case) for name, case in CASES.items()}, "cpu", rounds=7)
+    host = f"{describe_machine(Settings(backend='triton'))}; Triton {triton.__version__}"
+    writer = csv.DictWriter(sys.stdout, [*rows[0], "host_us", "host"], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(row | {"host_us": f"{1e6 * seconds[row['case']]:.0f}", "host": host} for row in rows)
+
+
+if __name__ == "__main__":
+    main()
