@@ -44,7 +44,7 @@ class Split {
     for (Index part = 1; part < parts_; ++part) add_scaled(total, others + (part - 1) * stride, count);
   }
 
- private:
+  // Calls work(part, begin, end) for each part.
   template <class F>
   void run_parts(F&& work) const {
     const auto run_part = [&](Index part) { work(part, items_ * part / parts_, items_ * (part + 1) / parts_); };
@@ -61,6 +61,7 @@ class Split {
     if (failure) std::rethrow_exception(failure);
   }
 
+ private:
   int threads_;
   Index items_, parts_;
 };

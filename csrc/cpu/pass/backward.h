@@ -1,0 +1,175 @@
+// The worker of the backward pass. It makes the votes and the couplings again, a tile at a time.
+#pragma once
+
+#include <numeric>
+
+#include "forward.h"
+
+namespace absacap::ISA::pass {
+
+// A gradient that has been worked out already.
+struct EarlierTerm {
+  const float* rows;
+
+  INLINE void add(Index d, const Row&, Row& grad) const { EACH_STEP(t) grad[t] += load_step(rows, d, t); }
+};
+
+// Writes the sum of the terms, for [D] rows of votes. `to` may be the votes, or an earlier term.
+template <class... Terms>
+INLINE void add_terms(float* to, const float* votes, Index D, const Terms... terms) {
+  for (Index d = 0; d < D; ++d) {
+    Row vote, grad;
+    EACH_STEP(t) vote[t] = load_step(votes, d, t), grad[t] = -Vec{};  // −0, since adding to that is free
+    (terms.add(d, vote, grad), ...);
+    EACH_STEP(t) store_step(to, d, t, grad[t]);
+  }
+}
+
+class Backward : Worker {
+ public:
+  // With `grad_weight`, threads never share an input capsule, and all add to that. Otherwise each has its own sum.
+  Backward(const RoutingPass& p, const Layout& layout, const float* weight, const RoutingPassGradients& grads,
+           float* grad_weight)
+      : Worker(p, layout, weight, p.query || grads.gate || reaches_logits(p, grads)),
+        weight_sum(grads.weight && !grad_weight ? p.weight_count : 0,
+                   layout.groups * (p.weights_vary_by_input() ? 1 : layout.tiles)),
+        offset_sum(grads.offset ? p.I * D : 0, layout.groups),
+        prior_sum(sums_prior(p, grads) ? p.prior_I * p.prior_J : 0, layout.blocks),
+        grads_(grads),
+        grad_weight_(grad_weight) {
+    sums_.reserve(layout.group_size);
+    for (Index b = 0; b < layout.group_size; ++b) sums_.emplace_back(p, grads);
+  }
+
+  LongSum weight_sum, offset_sum, prior_sum;
+
+  static bool reaches_logits(const RoutingPass& p, const RoutingPassGradients& grads) {
+    return !p.detach && (p.query || grads.prior);
+  }
+  static bool sums_prior(const RoutingPass& p, const RoutingPassGradients& grads) {
+    return grads.prior && !p.detach && p.prior_N < p.N;
+  }
+
+  // The gradients of the query, the precision, and a prior that is the same for all inputs.
+  Index state_vectors() const { return query_vectors_ + precision_vectors_ + (prior_in_state_ ? p_.prior_J : 0); }
+
+  void begin(Index group) {
+    for_blocks(group, [&](Index b, Column lanes) {
+      couplings_[b].begin(lanes);
+      couplings_[b].load_normalizers(lanes);
+      sums_[b].begin(lanes, to_logits_);
+      prior_sum.count_term();
+    });
+    offset_sum.count_term();
+    if (p_.weights_vary_by_input()) weight_sum.count_term();
+  }
+
+  void clear(Index, float* state) const { fill(state, state_vectors() * kLanes, 0); }
+  void merge(float* state, float* other) const { add_scaled(state, other, state_vectors() * kLanes); }
+
+  void visit(Index group, const Tiles& tiles, float* states) {
+    const Index size = state_vectors() * kLanes;
+    const FactorGradients factors{grads_.x, grad_weight_ ? grad_weight_ : weight_sum.place(), offset_sum.place(),
+                                  grad_weight_ && group == 0};
+    const bool to_coupling = to_logits_ || grads_.gate, needs_votes = bool(grads_.variance);
+    if (looks_ahead_ || needs_votes || p_.weight) votes_->load(tiles);
+    load_priors(tiles);
+    for (Index first = 0; first < J; first += span_) {
+      for (Index j = first; looks_ahead_ && j < first + span_; ++j) {
+        score(j, tiles);
+        for (Index b = 0; to_coupling && b < tiles.count; ++b) {
+          sums_[b].to_coupling(j, votes(j, b), couplings_[b].gradients() + j * kRow);
+        }
+      }
+      for (Index b = 0; b < tiles.count; ++b) couplings_[b].normalize(first);
+      for (Index b = 0; to_coupling && b < tiles.count; ++b) couplings_[b].backward(first, sums_[b].expected(first));
+      for (Index j = first; (to_factors_ || to_scores_) && j < first + span_; ++j) {
+        if (needs_votes && !looks_ahead_) votes_->make(j);
+        for (Index b = 0; b < tiles.count; ++b) to_votes(j, b, states + b * size);
+        if (to_factors_) votes_->backward(tiles, j, factors);
+      }
+    }
+    if (to_factors_) votes_->finish(tiles, factors);
+    if (!p_.weights_vary_by_input()) weight_sum.count_term();
+    for (Index b = 0; b < tiles.count; ++b) {
+      if (grads_.gate) to_gate(tiles.of[b], couplings_[b].grad_gate());
+      if (grads_.prior && to_logits_) to_prior(tiles.of[b], couplings_[b].gradients(), states + b * size);
+    }
+  }
+
+  void finish(Index block, float* state) {
+    const Column samples = layout_.samples(block);
+    if (to_scores_ && grads_.query) scatter(per_sample(grads_.query, J * D), samples, state, kLanes);
+    if (to_scores_ && grads_.precision) {
+      scatter(per_sample(grads_.precision, J * D), samples, grad_precision(state), kLanes);
+    }
+    if (!prior_in_state_) return;
+    float* const prior = grad_prior(state);
+    if (!prior_sum.place()) return scatter(per_sample(grads_.prior, p_.prior_J), samples, prior, kLanes);
+    for (Index j = 0; j < p_.prior_J; ++j) {
+      prior_sum.place()[j] += std::accumulate(prior + j * kLanes, prior + j * kLanes + samples.count, 0.f);
+    }
+  }
+
+ private:
+  float* grad_precision(float* state) const { return state + query_vectors_ * kLanes; }
+  float* grad_prior(float* state) const { return grad_precision(state) + precision_vectors_ * kLanes; }
+
+  // Writes the gradient of output j's votes in block b.
+  void to_votes(Index j, Index b, float* state) {
+    Coupling& coupling = couplings_[b];
+    const float* const own = votes(j, b);
+    float* const to = votes_->gradient(j) + b * D * kRow;
+    const float* earlier = votes_->adds_gradient(j) ? to : nullptr;
+    const auto add_to_sums = [&](const auto&... terms) __attribute__((always_inline)) {
+      Row weights;
+      coupling.get(j, weights);
+      sums_[b].with_terms(j, weights, [&](const auto&... sums) __attribute__((always_inline)) {
+        if (earlier) return add_terms(to, own, D, EarlierTerm{earlier}, terms..., sums...);
+        add_terms(to, own, D, terms..., sums...);
+      });
+    };
+    if (to_scores_ && !coupling.keys()) return coupling.with_term(j, state, grad_precision(state), add_to_sums);
+    if (to_scores_) {
+      const float* const keys = coupling.keys_of(j, own);
+      coupling.with_term(j, state, grad_precision(state), [&](const auto& term) { add_terms(grad_keys_, keys, D, term); });
+      coupling.keys()->backward(grad_keys_, own, earlier);
+      earlier = grad_keys_;
+    }
+    add_to_sums();
+  }
+
+  void to_gate(const Tile& tile, const float* gradient) const {
+    float row[kRow];
+    copy(row, gradient, kRow);
+    tile.keep_live(row, 1);
+    tile.write(per_pair(p_, grads_.gate, 1), row);
+  }
+
+  void to_prior(const Tile& tile, float* rows, float* state) {
+    tile.keep_live(rows, J);
+    for (Index j = p_.prior_J; j < J; ++j) add_scaled(rows, rows + j * kRow, kRow);
+    if (prior_in_state_) {
+      for (Index j = 0; j < p_.prior_J; ++j) {
+        Row row;
+        EACH_STEP(t) row[t] = load_step(rows, j, t);
+        store(grad_prior(state) + j * kLanes, load(grad_prior(state) + j * kLanes) + step_sum(row));
+      }
+    } else if (prior_sum.place()) {
+      tile.add(prior_field(p_, as_array(prior_sum.place())), rows);
+    } else {
+      tile.write(prior_field(p_, grads_.prior), rows);
+    }
+  }
+
+  const RoutingPassGradients& grads_;
+  float* const grad_weight_;
+  const bool to_logits_ = reaches_logits(p_, grads_), to_scores_ = to_logits_ && p_.query;
+  const bool to_factors_ = grads_.x || grads_.weight || grads_.offset;
+  const bool prior_in_state_ = to_logits_ && grads_.prior && p_.prior_I < p_.I;
+  const Index query_vectors_ = to_scores_ ? J * D : 0, precision_vectors_ = p_.precision ? query_vectors_ : 0;
+  std::vector<SumGradients> sums_;
+  Buffer grad_keys_{D * kRow};
+};
+
+}  // namespace absacap::ISA::pass
