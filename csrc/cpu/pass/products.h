@@ -5,6 +5,9 @@
 
 namespace absacap::ISA::pass {
 
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
 // An operand is `count` capsules, one after another, each a row for each of its numbers. The other has `depth` numbers
 // to a capsule. Each step has its own weights.
 struct ProductShape {
@@ -22,18 +25,33 @@ struct PoseShape {
   explicit PoseShape(const ProductShape& shape) : step_stride(shape.step_stride) {}
 };
 
+// sums[r][n] += left(r) · right(n), with the shorter side held in registers.
+template <int kRows, int kColumns, class Left, class Right>
+INLINE void multiply_add(Vec (&sums)[kRows][kColumns], bool first, Left left, Right right) {
+  constexpr bool kHoldsLeft = kRows < kColumns;
+  constexpr int kHeld = kHoldsLeft ? kRows : kColumns;
+  Vec held[kHeld];
+  UNROLL for (int h = 0; h < kHeld; ++h) held[h] = kHoldsLeft ? left(h) : right(h);
+  UNROLL for (int o = 0; o < kRows + kColumns - kHeld; ++o) {
+    Vec other = kHoldsLeft ? right(o) : left(o);
+    UNROLL for (int h = 0; h < kHeld; ++h) {
+      Vec& sum = kHoldsLeft ? sums[h][o] : sums[o][h];
+      sum = first ? held[h] * other : sum + held[h] * other;
+    }
+  }
+}
+
 // kInLanes: each weight is a vector, since the lanes are different input capsules.
 template <bool kInLanes, bool kAdd, int kRows, int kCount, class Shape>
 INLINE void transform_block(const Shape& s, float* to, const float* from, const float* weights) {
   Vec sums[kRows][kCount];
   const auto step = [&](Index k, bool first) __attribute__((always_inline)) {
-    Vec x[kCount];
-    UNROLL for (int n = 0; n < kCount; ++n) x[n] = load(from + (n * s.depth + k) * kRow);
-    UNROLL for (int r = 0; r < kRows; ++r) {
+    const auto x = [&](int n) { return load(from + (n * s.depth + k) * kRow); };
+    const auto weight = [&](int r) {
       const Index at = r * s.row_stride + k * s.depth_stride;
-      const Vec weight = kInLanes ? load(weights + at * kLanes) : splat(weights[at]);
-      UNROLL for (int n = 0; n < kCount; ++n) sums[r][n] = first ? weight * x[n] : sums[r][n] + weight * x[n];
-    }
+      return kInLanes ? load(weights + at * kLanes) : splat(weights[at]);
+    };
+    multiply_add(sums, first, weight, x);
   };
   step(0, true);
   if constexpr (std::is_same_v<Shape, ProductShape>) {
@@ -54,12 +72,14 @@ INLINE void transform_capsules(const Shape& s, Index first, float* to, const flo
   from += first * s.depth * kRow, to += first * s.rows * kRow;
   const Index advance = s.row_stride * (kInLanes ? kLanes : 1);
   Index left = s.rows;
-  for (; left >= 4; left -= 4, to += 4 * kRow, weights += 4 * advance) {
-    transform_block<kInLanes, kAdd, 4, kCount>(s, to, from, weights);
-  }
-  for (; left > 0; --left, to += kRow, weights += advance) {
-    transform_block<kInLanes, kAdd, 1, kCount>(s, to, from, weights);
-  }
+  const auto block = [&](auto rows) __attribute__((always_inline)) {
+    transform_block<kInLanes, kAdd, rows, kCount>(s, to, from, weights);
+    left -= rows, to += rows * kRow, weights += rows * advance;
+  };
+  constexpr int kTall = kRegisters == 16 && kCount == 4 ? 3 : 4;
+  while (left >= kTall && left != kTall + 1) block(Constant<kTall>{});
+  while (left >= 2) block(Constant<2>{});
+  if (left) block(Constant<1>{});
 }
 
 // to[n][r] = or += Σ_k weights[r, k] · from[n][k], for the first `steps`.
@@ -68,7 +88,7 @@ void transform(const ProductShape& shape, int steps, float* to, const float* fro
   const Shape s(shape);
   for (; steps > 0; --steps, to += kLanes, from += kLanes, weights += s.step_stride) {
     Index n = 0;
-    if constexpr (kRegisters == 32) {
+    if constexpr (kRegisters == 32 || std::is_same_v<Shape, ProductShape>) {
       for (; n + 4 <= s.count; n += 4) transform_capsules<kInLanes, kAdd, 4>(s, n, to, from, weights);
     }
     for (; n + 2 <= s.count; n += 2) transform_capsules<kInLanes, kAdd, 2>(s, n, to, from, weights);
@@ -129,6 +149,42 @@ void outer(const ProductShape& shape, int steps, float* to, const float* left, c
       }
       for (; column < s.depth; column += 4) outer_block<kInLanes, true>(s, row, column, to, left, right, fresh);
     }
+  }
+}
+
+template <int kRows, int kVectors>
+INLINE void outer_rows_block(const ProductShape& s, float* to, const float* left, const float* right, bool fresh) {
+  Vec sums[kRows][kVectors] = {};
+  for (Index n = 0; n < s.count; ++n, left += s.rows * kRow) {
+    UNROLL for (int lane = 0; lane < kLanes; ++lane, right += s.depth) {
+      multiply_add(
+          sums, false, [&](int r) { return splat(left[r * kRow + lane]); },
+          [&](int v) { return load(right + v * kLanes); });
+    }
+  }
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      float* const place = to + r * s.depth + v * kLanes;
+      store(place, fresh ? sums[r][v] : load(place) + sums[r][v]);
+    }
+  }
+}
+
+// The same where the depth is whole vectors, and `right` is [steps, count, lanes, depth]. No lanes are added up.
+inline void outer_by_rows(const ProductShape& shape, int steps, float* to, const float* left, const float* right,
+                          bool fresh) {
+  const ProductShape s = shape;
+  for (; steps > 0; --steps, to += s.step_stride, left += kLanes, right += s.count * kLanes * s.depth) {
+    const auto panel = [&](Index k, auto tall, auto vectors) __attribute__((always_inline)) {
+      Index r = 0;
+      for (; r + tall <= s.rows; r += tall) {
+        outer_rows_block<tall, vectors>(s, to + r * s.depth + k, left + r * kRow, right + k, fresh);
+      }
+      for (; r < s.rows; ++r) outer_rows_block<1, vectors>(s, to + r * s.depth + k, left + r * kRow, right + k, fresh);
+    };
+    Index k = 0;
+    for (; k + 2 * kLanes <= s.depth; k += 2 * kLanes) panel(k, Constant<4>{}, Constant<2>{});
+    if (k < s.depth) panel(k, Constant<8>{}, Constant<1>{});
   }
 }
 

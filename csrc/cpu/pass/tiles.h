@@ -114,21 +114,25 @@ class Lookahead {
  public:
   void aim(const Field& field, Column first, Index goes) {
     const Index bytes = field.array.element_bytes();
-    const Index run = (first.along_inputs ? kRow : kSteps) * field.width * bytes;  // of one sample
-    start_ = reinterpret_cast<std::uintptr_t>(field.array.data) + field.at(first) * bytes;
-    samples_ = first.along_inputs ? 1 : first.count, stride_ = field.sample_stride * bytes;
-    at_ = 0, end_ = run, share_ = round_up(ceil_div(run, goes), 64);
+    run_ = (first.along_inputs ? kRow : kSteps) * field.width * bytes, stride_ = field.sample_stride * bytes;
+    start_ = reinterpret_cast<std::uintptr_t>(field.array.data) + field.at(first) * bytes, at_ = 0;
+    lines_ = (first.along_inputs ? 1 : first.count) * ceil_div(run_, 64), share_ = ceil_div(lines_, goes);
   }
 
   INLINE void advance() {
-    for (const Index stop = std::min(at_ + share_, end_); at_ < stop; at_ += 64) {
-      for (Index n = 0; n < samples_; ++n) __builtin_prefetch(reinterpret_cast<char*>(start_ + n * stride_ + at_), 0, 2);
+    std::uintptr_t start = start_;
+    Index at = at_;
+    for (Index left = std::min(share_, lines_); left > 0; --left) {
+      __builtin_prefetch(reinterpret_cast<const char*>(start + at), 0, 2);
+      if ((at += 64) >= run_) at = 0, start += stride_;
     }
+    start_ = start, at_ = at, lines_ -= share_;
   }
 
  private:
-  std::uintptr_t start_ = 0;
-  Index samples_ = 0, stride_ = 0, at_ = 0, end_ = 0, share_ = 0;  // all but the first in bytes
+  std::uintptr_t start_ = 0;              // of a sample's run of bytes
+  Index at_ = 0, run_ = 0, stride_ = 0;  // in bytes
+  Index lines_ = 0, share_ = 0;
 };
 
 struct Tile {

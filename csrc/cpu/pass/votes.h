@@ -79,6 +79,7 @@ class MappedVotes : public Votes {
     for (Index b = 0; b < tiles.count; ++b) {
       tiles.of[b].read(x_ + b * p_.x_width * kRow, per_pair(p_, p_.x, p_.x_width));
       tiles.of[b].keep_live(x_ + b * p_.x_width * kRow, p_.x_width);
+      next_x_[b].aim(per_pair(p_, p_.x, p_.x_width), tiles.of[b].next, p_.J);
     }
     if (p_.offset) first_->read(offset_, {p_.offset, 0, p_.D, p_.D});
     for (steps_ = kSteps; !first_->columns[steps_ - 1].count;) --steps_;
@@ -91,6 +92,7 @@ class MappedVotes : public Votes {
 
   void make(Index j) override {
     float* const votes = votes_ + j * stride_;
+    for (Index b = 0; b < blocks_in_use_; ++b) next_x_[b].advance();
     prefetch_next(weight_, j);
     for_steps([&](int t, int steps) {
       products_.to_votes(to_votes_, steps, votes + t * kLanes, x_ + t * kLanes, matrices(j, t));
@@ -101,8 +103,8 @@ class MappedVotes : public Votes {
   float* gradient(Index) const override { return gradient_ ? gradient_ : votes_; }
 
   void backward(const Tiles& tiles, Index j, const FactorGradients& to) override {
-    if (j == 0 && to.x) fill(grad_x_, tiles.count * p_.x_width * kRow, 0);
-    if (j == 0 && to.offset) fill(grad_offset_, p_.D * kRow, 0);
+    if (j == 0) begin_backward(tiles, to);
+    for (Index b = 0; b < tiles.count; ++b) next_x_[b].advance(), own_grad_x_[b].advance();
     prefetch_next(weight_, j);
     if (to.weight) prefetch_next(to.weight, j);
     for_steps([&](int t, int steps) {
@@ -111,8 +113,8 @@ class MappedVotes : public Votes {
       if (!to.weight) return;
       const Field field = field_of(to.weight, j);
       float* const place = in_lanes_ ? lanes_ : to.weight + field.at(first_->columns[t]);
-      if (pose_) products_.to_weights(to_inputs_, steps, place, x, grad, to.fresh);
-      if (!pose_) products_.to_weights(to_votes_, steps, place, grad, x, to.fresh);
+      if (x_by_rows_) return outer_by_rows(to_votes_, steps, place, grad, x_by_rows_, to.fresh);
+      products_.to_weights(pose_ ? to_inputs_ : to_votes_, steps, place, pose_ ? x : grad, pose_ ? grad : x, to.fresh);
       if (in_lanes_ && to.fresh) scatter(field, first_->columns[t], lanes_, kLanes);
       if (in_lanes_ && !to.fresh) scatter_add(field, first_->columns[t], lanes_, kLanes);
     });
@@ -130,6 +132,20 @@ class MappedVotes : public Votes {
   }
 
  private:
+  void begin_backward(const Tiles& tiles, const FactorGradients& to) {
+    if (to.x) fill(grad_x_, tiles.count * p_.x_width * kRow, 0);
+    if (to.offset) fill(grad_offset_, p_.D * kRow, 0);
+    for (Index b = 0; to.x && b < tiles.count; ++b) {
+      own_grad_x_[b].aim(per_pair(p_, to.x, p_.x_width), tiles.of[b].columns[0], p_.J);
+    }
+    if (!to.weight || pose_ || in_lanes_ || p_.b % kLanes) return;
+    if (!x_by_rows_) x_by_rows_ = Buffer(blocks_ * p_.b * kRow);
+    for (Index n = 0; n < steps_ * tiles.count; ++n) {
+      const float* const from = x_ + n % tiles.count * p_.b * kRow + n / tiles.count * kLanes;
+      transpose(x_by_rows_ + n * kLanes * p_.b, p_.b, from, kRow, p_.b, kLanes);
+    }
+  }
+
   Products choose_products() const {
     if (in_lanes_) return Products::of<true>();
     const bool usual_poses = pose_ && blocks_ == 1 && p_.a == 4 && p_.b == 4 && p_.c == 4;
@@ -170,7 +186,7 @@ class MappedVotes : public Votes {
   const Index blocks_, size_ = blocks_ * p_.D * kRow;
   const bool in_lanes_;
   const Products products_ = choose_products();
-  Buffer x_{blocks_ * p_.x_width * kRow}, grad_x_{blocks_ * p_.x_width * kRow}, gradient_;
+  Buffer x_{blocks_ * p_.x_width * kRow}, grad_x_{blocks_ * p_.x_width * kRow}, gradient_, x_by_rows_;
   Buffer offset_{p_.offset ? p_.D * kRow : 0}, grad_offset_{p_.offset ? p_.D * kRow : 0};
   Buffer lanes_{in_lanes_ ? area_ * kLanes : 0};
 
@@ -178,6 +194,7 @@ class MappedVotes : public Votes {
   const Tile* first_ = nullptr;
   Index blocks_in_use_ = 0;
   int steps_ = 0;
+  Lookahead next_x_[kMostBlocks], own_grad_x_[kMostBlocks];
   ProductShape to_votes_{}, to_inputs_{};
 };
 
