@@ -58,8 +58,12 @@ def nvcc() -> str | None:
 def kernel_units(command: Sequence[str], machine: str = platform.machine()) -> list[Unit]:
     """The CPU kernels, once for each instruction set of the machine."""
     builds = X86_BUILDS if machine.lower() in ("x86_64", "amd64") else {"baseline": ()}
-    source = SOURCES / "cpu" / "kernels.cpp"
-    return [Unit(name, source, [*command, *flags, f"-DISA={name}"]) for name, flags in builds.items()]
+    sources = {"": SOURCES / "cpu" / "kernels.cpp", "-pass": SOURCES / "cpu" / "pass" / "engine.cpp"}
+    return [
+        Unit(name + suffix, source, [*command, *flags, f"-DISA={name}"])
+        for name, flags in builds.items()
+        for suffix, source in sources.items()
+    ]
 
 
 def accepts(command: Sequence[str], source: str, directory: Path) -> bool:

@@ -10,6 +10,7 @@
 #include "ops/pooled_attention.h"
 #include "ops/prediction_vectors.h"
 #include "layers/recurrence.h"
+#include "ops/routing_pass.h"
 #include "ops/squash.h"
 
 namespace absacap::ISA {
@@ -25,6 +26,8 @@ Kernel find_kernel(std::string_view name) {
       {"dual_routing_backward", dual_routing_backward},
       {"dense_routing_forward", dense_routing_forward},
       {"dense_routing_backward", dense_routing_backward},
+      {"routing_pass_forward", routing_pass_forward},
+      {"routing_pass_backward", routing_pass_backward},
       {"guided_routing_forward", guided_routing_forward},
       {"guided_routing_backward", guided_routing_backward},
       {"pooled_attention_forward", pooled_attention_forward},

@@ -85,6 +85,12 @@ def _pass_cases():
         *(case("dense", f"prior-{axes}", odd, prior=axes) for axes in ("J", "1IJ", "B1J")),
         *(case("shared", f"prior-{axes}", odd, prior=axes, **inputs) for axes in ("I1", "BI1")),
         case("given", "prior-111", odd, "", prior="111", softmax_over=None),
+        case("dense", "whole-vector-inputs", "B83 I7 K48 J2 D13", mask="holes", large=True),
+        case("dense", "one-vector-inputs", "B21 I6 K8 J2 D19", **inputs),
+        case("dense", "weights-summed-by-thread", "B1100 I5 K4 J2 D3", prior="IJ", large=True),
+        case("shared", "whole-vector-inputs", "B19 I70 K16 J2 D9", key="unit", prior="J", large=True),
+        case("pose", "inputs-in-lanes", "B5 I260 J2 a3 b3 c2", "offset query", prior="IJ", mask="holes", large=True),
+        case("pose", "offset-summed-by-thread", "B600 I5 J2 a4 b4 c4", "offset", prior="111", large=True),
     ]
     for kind in ("given", "dense", "shared", "tied", "pose"):
         cases += [
@@ -104,6 +110,7 @@ def _pass_cases():
             case(kind, "several-tiles", "B2 I150 K4 J5 D8 a2 b2 c4", **em, **inputs, mask="padding"),
             case(kind, "threads-split-samples", "B37 I50 K8 J7 D9 a4 b4 c4", **em, prior="IJ", **holes, large=True),
             case(kind, "threads-split-inputs", "B1 I1400 K5 J10 D12 a3 b2 c4", **inputs, **holes, large=True),
+            case(kind, "chunks-of-inputs", "B15 I300 K3 J2 D4 a2 b2 c2", **em, **inputs, prior="B1J", large=True),
             case(kind, "wide", "B3 I33 K40 J5 D83 a9 b7 c8", key="unit", large=True),
         ]
     return cases

@@ -9,7 +9,8 @@
 namespace absacap::ISA {
 
 // While all that is asked of shared votes W_j p_i is linear in them, the weights can move to the few outputs: the pass
-// runs on the tied votes p_i with the queries W_jᵀ q_j, and W_j multiplies its sums. The launcher then asks to keep those.
+// runs on the tied votes p_i with the queries W_jᵀ q_j, and W_j multiplies its sums. The launcher then asks to keep
+// those.
 class SharedAsTied {
  public:
   static bool serves(const Arguments& in) { return in.has("tied_sum"); }

@@ -124,15 +124,17 @@ class Backward : Worker {
     const auto add_to_sums = [&](const auto&... terms) __attribute__((always_inline)) {
       Row weights;
       coupling.get(j, weights);
-      sums_[b].with_terms(j, weights, [&](const auto&... sums) __attribute__((always_inline)) {
-        if (earlier) return add_terms(to, own, D, EarlierTerm{earlier}, terms..., sums...);
-        add_terms(to, own, D, terms..., sums...);
-      });
+      sums_[b].with_terms(
+          j, weights, [&](const auto&... sums) __attribute__((always_inline)) {
+            if (earlier) return add_terms(to, own, D, EarlierTerm{earlier}, terms..., sums...);
+            add_terms(to, own, D, terms..., sums...);
+          });
     };
     if (to_scores_ && !coupling.keys()) return coupling.with_term(j, state, grad_precision(state), add_to_sums);
     if (to_scores_) {
       const float* const keys = coupling.keys_of(j, own);
-      coupling.with_term(j, state, grad_precision(state), [&](const auto& term) { add_terms(grad_keys_, keys, D, term); });
+      coupling.with_term(j, state, grad_precision(state),
+                         [&](const auto& term) { add_terms(grad_keys_, keys, D, term); });
       coupling.keys()->backward(grad_keys_, own, earlier);
       earlier = grad_keys_;
     }

@@ -8,11 +8,11 @@ namespace absacap::ISA::pass {
 void forward(const RoutingPass& p, const RoutingPassResults& results) {
   const Layout layout(p);
   const FloatView weight(p.weight, p.weight_count, p.threads);
-  Sweep<Forward>(p, layout).run(0, layout.groups, [&] { return std::make_unique<Forward>(p, layout, weight, results); });
+  Sweep<Forward>(p, layout).run(0, layout.groups,
+                                [&] { return std::make_unique<Forward>(p, layout, weight, results); });
   if (!results.coupling) return;
-  Sweep<CouplingWriter>(p, layout).run(0, layout.groups, [&] {
-    return std::make_unique<CouplingWriter>(p, layout, weight, results.coupling);
-  });
+  Sweep<CouplingWriter>(p, layout).run(
+      0, layout.groups, [&] { return std::make_unique<CouplingWriter>(p, layout, weight, results.coupling); });
 }
 
 void backward(const RoutingPass& p, const RoutingPassGradients& grads) {

@@ -13,7 +13,10 @@ class Worker {
  protected:
   // `looks_ahead`: the votes are needed before their couplings are known.
   Worker(const RoutingPass& p, const Layout& layout, const float* weight, bool looks_ahead)
-      : p_(p), layout_(layout), looks_ahead_(looks_ahead), votes_(make_votes(p, layout, weight, looks_ahead && span_ > 1)) {
+      : p_(p),
+        layout_(layout),
+        looks_ahead_(looks_ahead),
+        votes_(make_votes(p, layout, weight, looks_ahead && span_ > 1)) {
     couplings_.reserve(layout.group_size);
     for (Index b = 0; b < layout.group_size; ++b) couplings_.emplace_back(p);
   }
@@ -133,7 +136,8 @@ class CouplingWriter : Worker {
   void finish(Index, float*) const {}
 
   void begin(Index group) {
-    for_blocks(group, [&](Index b, Column lanes) { couplings_[b].begin(lanes), couplings_[b].load_normalizers(lanes); });
+    for_blocks(group,
+               [&](Index b, Column lanes) { couplings_[b].begin(lanes), couplings_[b].load_normalizers(lanes); });
   }
 
   void visit(Index, const Tiles& tiles, float*) {

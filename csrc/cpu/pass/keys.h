@@ -45,7 +45,8 @@ class Keys {
     }
     for (Index d = 0; d < D; ++d) {
       EACH_STEP(t) {
-        store_step(grad, d, t, factors[t] * (load_step(grad, d, t) + along[t] * (load_step(votes, d, t) * inverses[t])));
+        store_step(grad, d, t,
+                   factors[t] * (load_step(grad, d, t) + along[t] * (load_step(votes, d, t) * inverses[t])));
       }
     }
     if (earlier) add_scaled(grad, earlier, D * kRow);

@@ -130,7 +130,7 @@ class Lookahead {
   }
 
  private:
-  std::uintptr_t start_ = 0;              // of a sample's run of bytes
+  std::uintptr_t start_ = 0;             // of a sample's run of bytes
   Index at_ = 0, run_ = 0, stride_ = 0;  // in bytes
   Index lines_ = 0, share_ = 0;
 };
