@@ -1,6 +1,14 @@
 """Fused capsule routing for PyTorch."""
 
-from .nn import CapsuleRouting
+from .nn import (
+    CapsuleRouting,
+    ConvCapsules,
+    EMRouting,
+    InterestRouting,
+    InvertedAttentionRouting,
+    MarginLoss,
+    PrimaryCapsules,
+)
 from .ops.dense_routing import dense_routing
 from .ops.dual_routing import dual_routing
 from .ops.dynamic_routing import dynamic_routing
@@ -17,6 +25,12 @@ from .rules import RoutingRule
 __version__ = "0.1.0"
 __all__ = [
     "CapsuleRouting",
+    "ConvCapsules",
+    "EMRouting",
+    "InterestRouting",
+    "InvertedAttentionRouting",
+    "MarginLoss",
+    "PrimaryCapsules",
     "RoutingRule",
     "Votes",
     "dense_routing",

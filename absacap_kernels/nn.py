@@ -8,12 +8,26 @@ from torch import Tensor, nn
 
 from .core.checks import check_choice, check_flag, check_integer
 from .modules.common import Device, check_input, check_settings, parameter, settings
+from .modules.conv_capsules import ConvCapsules
+from .modules.em_routing import EMRouting
+from .modules.interest_routing import InterestRouting
+from .modules.inverted_attention_routing import InvertedAttentionRouting
+from .modules.margin_loss import MarginLoss
+from .modules.primary_capsules import PrimaryCapsules
 from .ops.dense_routing import dense_routing
 from .ops.dual_routing import dual_routing
 from .ops.leading import check_prior
 from .rules import RoutingRule, resolve_rule
 
-__all__ = ["CapsuleRouting"]
+__all__ = [
+    "CapsuleRouting",
+    "ConvCapsules",
+    "EMRouting",
+    "InterestRouting",
+    "InvertedAttentionRouting",
+    "MarginLoss",
+    "PrimaryCapsules",
+]
 
 _TRANSFORMS = ("dual", "dense", "shared")
 # The length that the initialisation hands from layer to layer. Squash pulls back towards it only if it is above 0.5.

@@ -1,137 +1,164 @@
-"""Runs the code blocks of docs/migration.md against stand-ins for the layers that they replace."""
+"""Runs the recipes of docs/migration.md against numbers that the real public layers gave.
 
-import copy
+Each file of public_layers/ names a class, its repository and its commit. It holds the class's plain attributes, and
+one call in float64: parameters, inputs, any random draws, outputs, their upstream gradients, and the gradients.
+"""
+
+import json
 import re
+from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
-from torch.testing import assert_close
 
-BATCH, INPUTS, IN_DIM, OUTPUTS, OUT_DIM = 4, 7, 5, 3, 6
+from absacap_kernels.core.op import Op
+
+from ..support.driver import error
+
 PAGE = (Path(__file__).parents[2] / "docs" / "migration.md").read_text(encoding="utf-8")
-PREAMBLE, *SECTIONS = PAGE.split("\n## ")
+PREAMBLE, *SECTIONS = PAGE[PAGE.index("\n## Recipes\n") :].split("\n### ")
+RECORDS = {path.stem: path for path in sorted((Path(__file__).parent / "public_layers").glob("*.json"))}
+# Two repositories have a recipe for each of two classes.
+TITLES = {
+    "DeepCaps": "DeepCaps",
+    "DeepCaps-3D": "DeepCaps in 3D",
+    "SR-CapsNet-dynamic": "SR-CapsNet, dynamic routing",
+    "SR-CapsNet-self": "SR-CapsNet, self-routing",
+}
+# In float64, the real classes' epsilons are what is left.
+BOUNDS = {torch.float64: 1e-6, torch.float32: 3e-5}
 
 
-def code_of(text):
+def _record(name):
+    return json.loads(RECORDS[name].read_text(encoding="utf-8"))
+
+
+def _code(text):
     return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
 
 
-RECIPES = {section.partition("\n")[0]: code_of(PREAMBLE) + code_of(section) for section in SECTIONS}
+def _section(name):
+    if name in TITLES:
+        return next(section for section in SECTIONS if section.startswith(TITLES[name] + "\n"))
+    record = _record(name)
+    [section] = [section for section in SECTIONS if f"`{record['repository']}`, {record['commit'][:7]}" in section]
+    return section
 
 
-def follow(recipe, old, p):
-    names = {"old": old, "p": p}
-    exec(RECIPES[recipe], names)
-    return names["new"], names["v"]
+class _VoteConvolution(nn.Module):
+    """What feeds 3D-UCaps' routing: [B,I,K,X,Y,Z] -> [B,I,J,D,X',Y',Z']."""
 
-
-def weights(*shape):
-    return nn.Parameter(0.5 * torch.randn(shape))
-
-
-def agree(votes, passes, softmax_axis, logits=0.0, constant_couplings=False, share_logits=False):
-    """Sabour et al.'s procedure on votes [B,J,I,D], with each layer's departures from it."""
-    logits = logits + torch.zeros(votes.shape[:3])
-    for _ in range(passes):
-        coupling = (logits.detach() if constant_couplings else logits).softmax(softmax_axis)
-        total = torch.einsum("bji,bjid->bjd", coupling, votes)
-        square = total.square().sum(2, keepdim=True)
-        capsules = square / (1 + square) * total / square.sqrt()
-        agreement = torch.einsum("bjid,bjd->bji", votes, capsules)
-        logits = logits + (agreement.mean(0) if share_logits else agreement)
-    return capsules, coupling
-
-
-class XifengGuo(nn.Module):
     def __init__(self):
         super().__init__()
-        self.routings, self.weight = 4, weights(OUTPUTS, INPUTS, OUT_DIM, IN_DIM)
+        self.conv3d = nn.Conv3d(1, 1, 2)
 
-    def forward(self, p):
-        return agree(torch.einsum("jidk,bik->bjid", self.weight, p), self.routings, 1, constant_couplings=True)[0]
-
-
-class GramAI(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.num_iterations, self.route_weights = 4, weights(OUTPUTS, INPUTS, IN_DIM, OUT_DIM)
-
-    def forward(self, p):
-        capsules, _ = agree(torch.einsum("jikd,bik->bjid", self.route_weights, p), self.num_iterations, 2)
-        return torch.stack(capsules.unbind(1)).view(OUTPUTS, len(p), 1, 1, OUT_DIM)
+    def forward(self, x):
+        return self.conv3d(x.flatten(0, 1)).unflatten(0, x.shape[:2]).unflatten(2, (self.output_dim, -1))
 
 
-class Adambielski(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.input_dim, self.output_dim, self.weights = IN_DIM, OUT_DIM, weights(INPUTS, IN_DIM, OUTPUTS * OUT_DIM)
-        self.routing_module = nn.Module()
-        self.routing_module.n_iterations, self.routing_module.b = 3, weights(INPUTS, OUTPUTS)
-
-    def forward(self, p):
-        votes = torch.einsum("ikn,bik->bin", self.weights, p).unflatten(2, (OUTPUTS, OUT_DIM)).transpose(1, 2)
-        return agree(votes, 1 + self.routing_module.n_iterations, 1, logits=self.routing_module.b.T)[0]
-
-
-class Leftthomas(nn.Module):
-    def __init__(self, share_weight):
-        super().__init__()
-        self.share_weight, self.num_iterations = share_weight, 4
-        self.weight = weights(OUTPUTS, OUT_DIM, IN_DIM) if share_weight else weights(OUTPUTS, INPUTS, OUT_DIM, IN_DIM)
-
-    def forward(self, p):
-        votes = torch.einsum("jdk,bik->bjid" if self.share_weight else "jidk,bik->bjid", self.weight, p)
-        return agree(votes, self.num_iterations, 1)
+def _old_layer(record):
+    """The recorded attributes and parameters, with no routing. Submodules that recipes call are torch's own."""
+    old = nn.Module()
+    old.conv1 = nn.Conv3d(1, 1, 3, stride=(record["attributes"].get("n_i", 1), 1, 1), padding=(0, 1, 1))
+    old.relu = nn.Sequential(nn.Linear(1, 1, bias=False), nn.ReLU())
+    old.depthwise_conv4d = _VoteConvolution()
+    parameters = {name: nn.Parameter(torch.tensor(values)) for name, values in record["parameters"].items()}
+    for path, value in (record["attributes"] | parameters).items():
+        *parents, name = path.split(".")
+        owner = old
+        for parent in parents:
+            if not hasattr(owner, parent):
+                setattr(owner, parent, nn.Module())
+            owner = getattr(owner, parent)
+        setattr(owner, name, value)
+    return old, parameters
 
 
-class BatchAveraging(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.W = weights(1, INPUTS, OUTPUTS, OUT_DIM, IN_DIM)
+@contextmanager
+def _loading_keeps_the_graph():
+    """So that the new layer's gradients arrive at the old parameters, in their layout."""
+    load = nn.Module.load_state_dict
 
-    def forward(self, p):
-        return agree(torch.einsum("xijdk,bik->bjid", self.W, p), 3, 2, share_logits=True)[0].unsqueeze(3)
+    def load_and_link(module, state):
+        load(module, state)
+        for path, tensor in state.items():
+            *parents, name = path.split(".")
+            reduce(getattr, parents, module)._parameters[name] = tensor
 
-
-CASES = [
-    ("XifengGuo", XifengGuo, BATCH),
-    ("gram-ai", GramAI, BATCH),
-    ("adambielski", Adambielski, BATCH),
-    ("leftthomas", lambda: Leftthomas(share_weight=False), BATCH),
-    ("leftthomas", lambda: Leftthomas(share_weight=True), BATCH),
-    ("higgsfield and cedrickchee", BatchAveraging, 1),
-]
+    with mock.patch.object(nn.Module, "load_state_dict", load_and_link):
+        yield
 
 
-def test_every_recipe_has_a_stand_in():
-    assert set(RECIPES) == {recipe for recipe, _, _ in CASES}
+@contextmanager
+def _default_dtype(dtype):
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
-@pytest.mark.parametrize(("recipe", "build", "batch"), CASES)
-def test_recipe_keeps_outputs_and_gradients(recipe, build, batch):
-    torch.manual_seed(0)
-    old, p = build(), torch.randn(batch, INPUTS, IN_DIM, requires_grad=True)
-    new, got = follow(recipe, old, p)
-    want = old(p)
-    assert_close(got, want, rtol=1e-4, atol=1e-5)
+def errors(name, dtype, edit=lambda code: code):
+    """How far the recipe's outputs and gradients are from the real class's."""
+    record = _record(name)
+    with _default_dtype(dtype), _loading_keeps_the_graph():
+        old, parameters = _old_layer(record)
+        inputs = {key: torch.tensor(x) if type(x) is list else x for key, x in record["inputs"].items()}
+        leaves = [(parameters | inputs)[key].requires_grad_() for key in record["gradients"]]
+        draws, randn = [torch.tensor(draw) for draw in record["draws"]], torch.randn
 
-    got, want = (v[0] if isinstance(v, tuple) else v for v in (got, want))
-    grad = torch.randn_like(want)
-    _, *kept = old.parameters()  # the weight is converted; a prior stays in use
-    got_p, got_weight, *got_kept = torch.autograd.grad(got, [p, new.weight, *kept], grad)
-    want_p, want_weight, *want_kept = torch.autograd.grad(want, [p, *old.parameters()], grad)
-    # A conversion only moves numbers, so it also puts the old weight's gradient in the new layout.
-    holder = copy.deepcopy(old)
-    next(holder.parameters()).data = want_weight.contiguous()
-    converted, _ = follow(recipe, holder, p)
-    assert_close([got_p, got_weight, *got_kept], [want_p, converted.weight.data, *want_kept], rtol=1e-3, atol=1e-4)
+        def recorded_draw(*shape, **keywords):
+            return draws.pop(0).view(shape) if draws else randn(*shape, **keywords)
+
+        names = {"old": old, **inputs}
+        with mock.patch.object(torch, "randn", recorded_draw):
+            exec(_code(PREAMBLE) + edit(_code(_section(name))), names)
+        outputs = names["v"] if type(names["v"]) is tuple else (names["v"],)
+        loss = sum((v * torch.tensor(up)).sum() for v, up in zip(outputs, record["upstream"], strict=True) if up)
+        got = dict(enumerate(outputs)) | dict(zip(record["gradients"], torch.autograd.grad(loss, leaves), strict=True))
+    want = dict(enumerate(record["outputs"])) | record["gradients"]
+    want = {key: torch.tensor(values, dtype=torch.float64) for key, values in want.items()}
+    assert {key: got[key].shape for key in got} == {key: want[key].shape for key in want}
+    return {key: error(got[key].detach(), want[key]) for key in want}
 
 
-def test_batch_averaging_is_not_reproduced():
-    torch.manual_seed(0)
-    old, p = BatchAveraging(), torch.randn(BATCH, INPUTS, IN_DIM)
-    _, got = follow("higgsfield and cedrickchee", old, p)
-    assert_close(got, torch.cat([old(sample) for sample in p.split(1)]), rtol=1e-4, atol=1e-5)
-    assert (got - old(p)).abs().max() > 0.05
+def test_every_recipe_has_recorded_numbers():
+    assert {_section(name) for name in RECORDS} == set(SECTIONS)
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_reference_gives_the_real_outputs_and_gradients(name):
+    found = errors(name, torch.float64)
+    assert all(value < BOUNDS[torch.float64] for value in found.values()), found
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_fused_path_gives_the_real_outputs_and_gradients(name):
+    with mock.patch.object(Op, "run_reference", side_effect=AssertionError("the reference ran")):
+        found = errors(name, torch.float32)
+    assert all(value < BOUNDS[torch.float32] for value in found.values()), found
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("torch-rechub-MIND", "gate=mask.to(history.dtype)", "mask=mask.bool()"),
+        ("torch-rechub-ComiRec", "gate=mask.to(history.dtype)", "mask=mask.bool()"),
+        ("XifengGuo", "detach=True", "detach=False"),
+        ("XifengGuo", "old.routings", "old.routings + 1"),
+        ("binzhouchn", "accumulate=False", "accumulate=True"),
+        ("gram-ai", '"inputs"', '"outputs"'),
+        ("higgsfield", '"nothing"', '"channels"'),
+        ("higgsfield", "batch_logits=True", "batch_logits=False"),
+        ("CapsGNN", 'squash_over="outputs"', 'squash_over="channels"'),
+        ("EM", "a / (a + old.eps)", "a"),
+        ("EM-class", "old.iters", "old.iters + 1"),
+    ],
+)
+def test_the_numbers_tell_a_near_miss_apart(name, right, wrong):
+    assert max(errors(name, torch.float64, lambda code: code.replace(right, wrong)).values()) > 0.01

@@ -1,14 +1,42 @@
-"""The example trains."""
+"""The examples learn, and learn the same fused and on the reference."""
 
 import re
 import runpy
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_digits_are_learnt_in_three_epochs(monkeypatch, capsys):
-    script = str(Path(__file__).parents[2] / "examples" / "digits.py")
-    monkeypatch.setattr(sys, "argv", [script, "--epochs", "3"])
-    runpy.run_path(script, run_name="__main__")
-    accuracy = re.search(r"held-out accuracy: ([\d.]+)%", capsys.readouterr().out)
-    assert float(accuracy[1]) > 85
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run(name, *arguments):
+        """Returns the losses that it printed, and its final percentage."""
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        printed = capsys.readouterr().out
+        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)], float(
+            re.search(r"([\d.]+)%", printed)[1]
+        )
+
+    return run
+
+
+def test_digits_are_learnt_in_three_epochs(run_example):
+    assert run_example("digits.py", "--epochs", "3")[1] > 85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "least"), [("matrix_capsules.py", 90), ("interests.py", 85)])
+def test_learns(run_example, name, least):
+    assert run_example(name)[1] > least
+
+
+@pytest.mark.parametrize("name", ["matrix_capsules.py", "interests.py"])
+@pytest.mark.parametrize("steps", ["20", pytest.param("60", marks=pytest.mark.slow)])
+def test_fused_and_reference_follow_the_same_curve(run_example, name, steps):
+    fused, reference = (run_example(name, "--steps", steps, "--backend", to)[0] for to in ("cpu", "reference"))
+    assert fused == pytest.approx(reference, rel=0.01)
+    assert fused[-1] < 0.95 * fused[0]
