@@ -10,10 +10,10 @@ from absacap_models.allocator import keep_freed_memory
 
 from absacap_kernels.core import dispatch
 
-from . import ceiling, report
-from .cases import GROUPS, select
-from .contenders import Settings
-from .measure import measure
+from .ops import ceiling, report
+from .ops.cases import GROUPS, select
+from .ops.contenders import Settings
+from .ops.measure import measure
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,8 +39,8 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and torch sees none")
-    if args.backend not in ("auto", "reference") and (problem := dispatch.why_unavailable(args.backend)):
-        parser.error(f"--backend {args.backend} is unavailable, as {problem}")
+    if args.backend not in ("auto", "reference") and (reason := dispatch.why_unavailable(args.backend)):
+        parser.error(f"--backend {args.backend} is unavailable, as {reason}")
     if args.plot and not find_spec("matplotlib"):
         parser.error("--plot needs matplotlib, which the bench extra installs")
     try:

@@ -5,11 +5,12 @@ import sys
 
 from absacap_models.allocator import keep_freed_memory
 
-from . import accuracy, memory
-from .cases import CASES
-from .contenders import OURS, Settings, build, contender_names, training_step
-from .inputs import make_arguments, make_upstream
-from .report import describe_machine
+from .ops import accuracy
+from .ops.cases import CASES
+from .ops.contenders import OURS, Settings, build, contender_names, training_step
+from .ops.inputs import make_arguments, make_upstream
+from .ops.peaks import peak_bytes
+from .ops.report import describe_machine
 from .timing import seconds_per_call
 
 TITLES = {
@@ -24,7 +25,7 @@ _NOISE_BYTES = 1e6  # peaks closer than this cannot be told apart
 
 def _show_memory(rivals: dict[str, str]) -> None:
     entries = [(CASES[name], contender) for name, rival in rivals.items() for contender in (OURS, rival)]
-    peaks = memory.peak_bytes(entries, _SETTINGS)
+    peaks = peak_bytes(entries, _SETTINGS)
     if not peaks:
         print("\nPeak memory is measured only on Linux.")
         return
@@ -52,7 +53,7 @@ def main(argv: list[str] | None = None) -> int:
             print(f"{title}: WRONG, with error {error:.1e} against float64; allowed {allowed:.1e}", file=sys.stderr)
             return 1
         steps = {key: training_step(contender, arguments, upstream) for key, contender in contenders.items()}
-        seconds = seconds_per_call(steps, _SETTINGS.device, _SETTINGS.rounds)
+        seconds = seconds_per_call(steps, _SETTINGS.rounds)
         ours = seconds.pop(OURS)
         rivals[name], theirs = min(seconds.items(), key=lambda item: item[1])
         print(f"{title:30}{1e3 * theirs:8.2f} ms{1e3 * ours:8.2f} ms{theirs / ours:10.1f}×", flush=True)

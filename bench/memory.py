@@ -1,22 +1,19 @@
-"""Measures the peak memory that one forward + backward adds to its inputs."""
+"""Measures free memory, and the peak that a call adds."""
 
-import multiprocessing
 import re
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 
 from . import allocator
-from .cases import Case
-from .contenders import COMPILED, Settings, build, training_step
-from .inputs import make_arguments, make_upstream
 
 _STATUS, _MEMINFO, _CLEAR_REFS = Path("/proc/self/status"), Path("/proc/meminfo"), Path("/proc/self/clear_refs")
 _ASSUMED_FREE_BYTES = 8 * 2**30  # where the system does not say
 
-Entry = tuple[Case, str]  # a case and a contender's name
+
+def can_measure_resident_peak() -> bool:
+    return _CLEAR_REFS.exists()
 
 
 def free_bytes(device: str) -> int:
@@ -25,18 +22,6 @@ def free_bytes(device: str) -> int:
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info()[0]
     return _read_bytes(_MEMINFO, "MemAvailable") if _MEMINFO.exists() else _ASSUMED_FREE_BYTES
-
-
-def peak_bytes(entries: list[Entry], settings: Settings) -> dict[Entry, int]:
-    """Each entry's peak. Empty where the system cannot tell."""
-    if settings.device == "cuda":
-        return _measure_entries(entries, settings)
-    if not _CLEAR_REFS.exists():
-        return {}
-    allocator.trim()  # leaves room for the other process
-    # The kernels' scratch bypasses torch's allocator, so only the resident size of a fresh process shows it.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), allocator.return_freed_memory) as pool:
-        return pool.submit(_measure_entries, entries, settings).result()
 
 
 def resident_peak(call: Callable[[], object]) -> int:
@@ -53,21 +38,6 @@ def cuda_peak(call: Callable[[], object]) -> int:
     before = torch.cuda.memory_allocated()
     call()
     return torch.cuda.max_memory_allocated() - before
-
-
-def _measure_entries(entries: list[Entry], settings: Settings) -> dict[Entry, int]:
-    def step_of(name: str, case: Case) -> Callable[[], object]:
-        place = case, settings.device, settings.dtype
-        return training_step(build(name, case, settings), make_arguments(*place), make_upstream(*place))
-
-    peaks = {}
-    for case, name in entries:
-        step = step_of(name, case)
-        # A warm-up pays for imports and threads. It is tiny, so that scratch kept between calls still counts.
-        needs_full_size = name.endswith(COMPILED) or settings.device == "cuda"
-        (step if needs_full_size else step_of(name, case.resized(**dict.fromkeys(case.sizes, 2))))()
-        peaks[case, name] = cuda_peak(step) if settings.device == "cuda" else resident_peak(step)
-    return peaks
 
 
 def _read_bytes(path: Path, field: str) -> int:

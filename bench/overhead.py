@@ -10,11 +10,11 @@ from torch import Tensor
 
 from absacap_kernels.cpu import native
 
-from .cases import CASES
-from .contenders import OURS, Settings, build, leaves_of, training_step
 from .figures import markdown
-from .inputs import make_arguments, make_upstream
-from .report import describe_machine
+from .ops.cases import CASES
+from .ops.contenders import OURS, Settings, build, leaves_of, training_step
+from .ops.inputs import make_arguments, make_upstream
+from .ops.report import describe_machine
 from .timing import seconds_per_call
 
 
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> None:
     rows = []
     with mock.patch.object(native, "run", lambda *_: None):
         for name in names:
-            ours, empty = seconds_per_call(_steps(name), "cpu", rounds=25).values()
+            ours, empty = seconds_per_call(_steps(name), rounds=25).values()
             rows.append((name, f"{1e6 * ours:.0f}", f"{1e6 * empty:.0f}", f"{ours / empty:.2f}"))
     print(f"{describe_machine(Settings())}.\n\n{markdown(['Case', 'Step, µs', 'Empty function, µs', 'Ratio'], rows)}")
 

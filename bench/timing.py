@@ -17,7 +17,7 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def seconds_per_call(calls: Mapping[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
+def seconds_per_call(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """The median over `rounds` turns each. Turns alternate, so that a drifting machine slows all calls alike."""
 
     def take_turn(call: Callable[[], object], repeats: int) -> float:

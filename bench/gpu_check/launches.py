@@ -18,10 +18,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from absacap_kernels.core.plan import Plan
 
-from ..cases import CASES, Case
-from ..contenders import OURS, Settings, build, training_step
-from ..inputs import make_arguments, make_upstream
-from ..report import describe_machine
+from ..ops.cases import CASES, Case
+from ..ops.contenders import OURS, Settings, build, training_step
+from ..ops.inputs import make_arguments, make_upstream
+from ..ops.report import describe_machine
 from ..timing import seconds_per_call
 from .absent_gpu import install_driver, pretending
 
@@ -114,7 +114,7 @@ def main() -> None:
     argparse.ArgumentParser(prog="python -m bench.gpu_check.launches", description=__doc__).parse_args()
     rows = [describe(name) for name in CASES]
     with _kernels_that_do_nothing():
-        seconds = seconds_per_call({name: step_of(case) for name, case in CASES.items()}, "cpu", rounds=7)
+        seconds = seconds_per_call({name: step_of(case) for name, case in CASES.items()}, rounds=7)
     host = f"{describe_machine(Settings(backend='triton'))}; Triton {triton.__version__}"
     writer = csv.DictWriter(sys.stdout, [*rows[0], "host_us", "host"], lineterminator="\n")
     writer.writeheader()

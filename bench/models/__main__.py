@@ -24,9 +24,9 @@ from absacap_models.training.trainer import new_network
 from accelerate.utils import send_to_device
 
 from .. import allocator
-from ..contenders import Settings
 from ..figures import markdown
-from ..report import describe_machine
+from ..ops.contenders import Settings
+from ..ops.report import describe_machine
 from .plain import PLAIN, WITH_FUSED_ROUTING
 from .race import Race
 from .training import Loop, autocast, peak_bytes, training_rates

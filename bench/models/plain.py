@@ -17,7 +17,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from absacap_kernels import dual_routing, guided_routing, squash
 from absacap_kernels.rules import resolve_rule
 
-from .. import baselines
+from ..ops import baselines
 
 _OURS = (layers.Linear, layers.Convolution, layers.Lstm, layers.BiGru, layers.Dropout)  # Each extends a stock one.
 
@@ -42,7 +42,7 @@ class Plain(nn.Module):
 
     def encode(self, tokens: Tokens) -> Tensor:
         ids, encoder = tokens["input_ids"], self.encoder
-        real = _real(ids, tokens["length"])
+        real = _zero_masked(ids, tokens["length"])
         if not self.on_vectors:
             inputs = {"input_ids": ids, "attention_mask": real, "token_type_ids": tokens["segments"]}
             return encoder.transformer(**inputs).last_hidden_state
@@ -97,7 +97,7 @@ class PlainCapsNet(Plain):
         else:
             a = a + _mean(states, tokens["aspect"])
         x, aspect = self.dropout(self.primary(h)), self.dropout(self.aspect(a))
-        return self.output(self.route(x, aspect, _real(x, lengths)), labels, 0.9, 0.6)
+        return self.output(self.route(x, aspect, _zero_masked(x, lengths)), labels, 0.9, 0.6)
 
     def with_placeholder(self, e: Tensor, lengths: Tensor, mention: Part) -> tuple[Tensor, Tensor]:
         offsets = torch.arange(e.shape[1], device=e.device) - mention["start"][:, None]
@@ -120,7 +120,7 @@ class PlainCapsNet(Plain):
         return baselines.squash(self.dropout((agreement.softmax(1) * (self.scale * u * shrink)) @ x), 1)
 
 
-def _real(padded: Tensor, lengths: Tensor) -> Tensor:
+def _zero_masked(padded: Tensor, lengths: Tensor) -> Tensor:
     return torch.arange(padded.shape[1], device=padded.device) < lengths[:, None]
 
 
@@ -129,7 +129,7 @@ def _gather(x: Tensor, positions: Tensor) -> Tensor:
 
 
 def _rows(states: Tensor, part: Part) -> Tensor:
-    return F.embedding(part["rows"], states.flatten(0, 1)) * _real(part["rows"], part["length"])[..., None]
+    return F.embedding(part["rows"], states.flatten(0, 1)) * _zero_masked(part["rows"], part["length"])[..., None]
 
 
 def _mean(states: Tensor, part: Part) -> Tensor:

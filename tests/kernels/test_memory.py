@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench import memory
-from bench.cases import CASES as WORKLOADS
-from bench.contenders import OURS, Settings
+from bench.ops.cases import CASES as WORKLOADS
+from bench.ops.contenders import OURS, Settings
+from bench.ops.peaks import peak_bytes
 
 from ..support.cases import CORE, find
 from ..support.driver import FLOAT32, Truth, citizens, function, kernels, over
@@ -58,7 +58,7 @@ def test_peak_memory_of_forward_and_backward():
     dual, dense = WORKLOADS["dual-memory"], WORKLOADS["dense-mnist"]
     assert dual.sizes == {"B": 128, "I": 3872, "K": 8, "H": 16, "J": 196, "D": 16}
     guided, attention = WORKLOADS["guided-mams"].resized(n=600), WORKLOADS["attention-few"].resized(N=1, m=4096, n=4096)
-    peaks = memory.peak_bytes([(case, OURS) for case in (dual, dense, guided, attention)], Settings())
+    peaks = peak_bytes([(case, OURS) for case in (dual, dense, guided, attention)], Settings())
     gradient_of_p = 4 * math.prod(dual.sizes[axis] for axis in "BIK")
     assert gradient_of_p < peaks[dual, OURS] < 300e6
     assert peaks[dense, OURS] < 4 * math.prod(dense.sizes[axis] for axis in "BIJD") / 2  # half of the predictions

@@ -10,14 +10,15 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import absacap_kernels
-from bench import accuracy, ceiling, demo, memory, plot
+from bench import demo, memory, plot
 from bench.__main__ import main
-from bench.baselines import TEXTBOOK
-from bench.cases import CASES, GROUPS, select
-from bench.contenders import Settings, build, contender_names, training_step
-from bench.inputs import make_arguments, make_upstream
-from bench.measure import Row, measure
-from bench.report import markdown_table, write_csv
+from bench.ops import accuracy, ceiling
+from bench.ops.baselines import TEXTBOOK
+from bench.ops.cases import CASES, GROUPS, select
+from bench.ops.contenders import Settings, build, contender_names, training_step
+from bench.ops.inputs import make_arguments, make_upstream
+from bench.ops.measure import Row, measure
+from bench.ops.report import markdown_table, write_csv
 
 from ..support.operands import OPS
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from bench.cases import CASES as WORKLOADS
 from bench.gpu_check import first_run, jobs, report, speed
 from bench.gpu_check.__main__ import main
 from bench.gpu_check.jobs import FAILED, PASSED, SKIPPED, UNFINISHED, Job
 from bench.gpu_check.plan import Plan
-from bench.measure import Row
-from bench.report import write_csv
+from bench.ops.cases import CASES as WORKLOADS
+from bench.ops.measure import Row
+from bench.ops.report import write_csv
 
 from ..gpu.triton.selection import interpreter
 

@@ -13,9 +13,9 @@ import torch
 from absacap_kernels import triton as backend
 from absacap_kernels.core import dispatch
 from absacap_kernels.triton.host import gpu
-from bench.cases import CASES as BENCHMARKS
 from bench.gpu_check import launches
 from bench.gpu_check.absent_gpu import MODELS, pretending
+from bench.ops.cases import CASES as BENCHMARKS
 
 from ...support.cases import _case
 from .selection import interpreter

@@ -6,11 +6,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from .baselines import attention, real_tokens
+from ..timing import seconds_per_call
+from .baselines import attention, kept_tokens
 from .cases import Case
 from .contenders import leaves_of
 from .inputs import Arguments
-from .timing import seconds_per_call
 
 
 def least_seconds(case: Case, arguments: Arguments, upstream: Tensor) -> tuple[float, str]:
@@ -54,8 +54,8 @@ def least_flops(case: Case, arguments: Arguments) -> float:
 
 @torch.no_grad()
 def _attention_flops(arguments: Arguments) -> float:
-    """Two products over all real queries. Backward has two over the winning ones, and two of one row a channel."""
-    keys = real_tokens(arguments["k"], arguments["k_lengths"], arguments["context"]).sum((2, 3))  # [B,1]
+    """Two products over all unpadded queries. Backward has two over the winning ones, and two of one row a channel."""
+    keys = kept_tokens(arguments["k"], arguments["k_lengths"], arguments["context"]).sum((2, 3))  # [B,1]
     winners = attention(**arguments).argmax(2).sort().values  # [B,N,d]
     distinct = 1 + winners.diff().count_nonzero(2)
     return 4.0 * winners.shape[2] * int((keys * (arguments["q_lengths"][:, None] + distinct + 1)).sum())
@@ -72,11 +72,11 @@ def least_bytes(case: Case, arguments: Arguments, upstream: Tensor) -> int:
 def _unread_bytes(case: Case, arguments: Arguments) -> int:
     """Of the tokens that are padding, or outside the context."""
     if case.op == "pooled_attention":
-        keys = real_tokens(arguments["k"], arguments["k_lengths"], arguments["context"])
-        real = {"q": real_tokens(arguments["q"], arguments["q_lengths"]), "k": keys, "v": keys}
+        keys = kept_tokens(arguments["k"], arguments["k_lengths"], arguments["context"])
+        read = {"q": kept_tokens(arguments["q"], arguments["q_lengths"]), "k": keys, "v": keys}
     else:
-        real = {"x": arguments["mask"]} if case.op == "guided_routing" else {}
-    return sum(arguments[name].nbytes * int((~mask).sum()) // mask.numel() for name, mask in real.items())
+        read = {"x": arguments["mask"]} if case.op == "guided_routing" else {}
+    return sum(arguments[name].nbytes * int((~mask).sum()) // mask.numel() for name, mask in read.items())
 
 
 @cache
@@ -88,11 +88,11 @@ def matmul_rate(device: str, dtype: torch.dtype) -> float:
     if device == "cpu" and torch.backends.mkldnn.is_available():  # on AMD it is up to twice as fast as mm
         packed = square.to_mkldnn()
         calls["onednn"] = lambda: torch.nn.functional.linear(packed, packed)
-    return 2 * side**3 / min(seconds_per_call(calls, device, rounds=5).values())
+    return 2 * side**3 / min(seconds_per_call(calls, rounds=5).values())
 
 
 @cache
 def copy_rate(device: str, size: int) -> float:
     """Bytes read plus bytes written per second, copying `size` bytes."""
     source, target = (torch.ones(size // 4, device=device) for _ in range(2))
-    return 2 * size / seconds_per_call({"copy": lambda: target.copy_(source)}, device, rounds=5)["copy"]
+    return 2 * size / seconds_per_call({"copy": lambda: target.copy_(source)}, rounds=5)["copy"]

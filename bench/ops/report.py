@@ -8,8 +8,8 @@ from absacap_models.hardware import describe_hardware
 
 from absacap_kernels.cpu import native
 
+from ..figures import markdown, speed_up
 from .contenders import Settings
-from .figures import markdown, speed_up
 from .measure import Row
 
 

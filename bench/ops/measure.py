@@ -6,11 +6,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from . import accuracy, ceiling, gpu, memory
+from .. import gpu, memory
+from ..timing import seconds_per_call
+from . import accuracy, ceiling
 from .cases import Case
 from .contenders import OURS, Contender, Settings, build, contender_names, estimate_bytes, training_step
 from .inputs import Arguments, as_leaves, make_arguments, make_upstream
-from .timing import seconds_per_call
+from .peaks import peak_bytes
 
 
 @dataclass
@@ -54,9 +56,9 @@ def measure(name: str, case: Case, settings: Settings) -> list[Row]:
 
     forwards = {key: partial(contender, **arguments) for key, contender in contenders.items()}
     steps = {key: training_step(contender, arguments, upstream) for key, contender in contenders.items()}
-    for key, seconds in seconds_per_call(steps, settings.device, settings.rounds).items():
+    for key, seconds in seconds_per_call(steps, settings.rounds).items():
         rows[key].step_ms = 1e3 * seconds
-    for key, seconds in seconds_per_call(forwards, settings.device, settings.rounds).items():
+    for key, seconds in seconds_per_call(forwards, settings.rounds).items():
         rows[key].forward_ms = 1e3 * seconds
     if settings.device == "cuda":
         _measure_on_gpu(rows, contenders, settings, arguments, upstream)
@@ -66,7 +68,7 @@ def measure(name: str, case: Case, settings: Settings) -> list[Row]:
         if milliseconds := row.graph_step_ms or row.step_ms:
             row.ceiling_share, row.bound_by = 1e3 * floor / milliseconds, bound_by
     if settings.memory:
-        for (_, key), peak in memory.peak_bytes([(case, key) for key in contenders], settings).items():
+        for (_, key), peak in peak_bytes([(case, key) for key in contenders], settings).items():
             rows[key].peak_mb = peak / 1e6
     return list(rows.values())
 
@@ -101,5 +103,5 @@ def _measure_on_gpu(
             rows[key].forward_launches, rows[key].backward_launches = forward, both - forward
         # New leaves, since autograd would make the capture wait for the stream that first used the old ones.
         replays[key] = gpu.as_graph(training_step(contender, as_leaves(arguments, settings.dtype), upstream))
-    for key, seconds in seconds_per_call(replays, "cuda", settings.rounds).items():
+    for key, seconds in seconds_per_call(replays, settings.rounds).items():
         rows[key].graph_step_ms = 1e3 * seconds

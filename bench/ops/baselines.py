@@ -50,11 +50,11 @@ def dynamic_routing(u_hat: Tensor, iterations: int, rule: RoutingRule, mask: Ten
 def dual_routing(
     p: Tensor, w_in: Tensor | None, w_out: Tensor, iterations: int, rule: RoutingRule, mask: Tensor | None
 ) -> Tensor:
-    return dynamic_routing(prediction_vectors(_real(p, mask), w_in, w_out), iterations, rule, None)
+    return dynamic_routing(prediction_vectors(_zero_masked(p, mask), w_in, w_out), iterations, rule, None)
 
 
 def dense_routing(p: Tensor, weight: Tensor, iterations: int, rule: RoutingRule, mask: Tensor | None) -> Tensor:
-    return dynamic_routing(torch.einsum("bik,jidk->bijd", _real(p, mask), weight), iterations, rule, None)
+    return dynamic_routing(torch.einsum("bik,jidk->bijd", _zero_masked(p, mask), weight), iterations, rule, None)
 
 
 def guided_routing(
@@ -70,15 +70,15 @@ def guided_routing(
 def attention(q: Tensor, k: Tensor, v: Tensor, q_lengths: Tensor, k_lengths: Tensor, context: Context) -> Tensor:
     """[B,N,m,d], with -inf for the queries that are padding."""
     logits = q @ _in_context(k, context).mT * q.shape[3] ** -0.5
-    heads = logits.where(real_tokens(k, k_lengths).mT, -torch.inf).softmax(3) @ _in_context(v, context)
-    return heads.where(real_tokens(q, q_lengths), -torch.inf)
+    heads = logits.where(kept_tokens(k, k_lengths).mT, -torch.inf).softmax(3) @ _in_context(v, context)
+    return heads.where(kept_tokens(q, q_lengths), -torch.inf)
 
 
 def pooled_attention(q: Tensor, k: Tensor, v: Tensor, q_lengths: Tensor, k_lengths: Tensor, context: Context) -> Tensor:
     return attention(q, k, v, q_lengths, k_lengths, context).max(2).values
 
 
-def real_tokens(heads: Tensor, lengths: Tensor, context: Context = None) -> Tensor:
+def kept_tokens(heads: Tensor, lengths: Tensor, context: Context = None) -> Tensor:
     """Which tokens of [B,N,n,d] are no padding and lie in the context: bool [B,1,n,1]."""
     return _in_context(torch.arange(heads.shape[2], device=heads.device)[:, None] < lengths.view(-1, 1, 1, 1), context)
 
@@ -87,7 +87,7 @@ def factored_dual_routing(
     p: Tensor, w_in: Tensor | None, w_out: Tensor, iterations: int, rule: RoutingRule, mask: Tensor | None
 ) -> Tensor:
     """Each pass is attention between the I vectors q and J keys, all of width H."""
-    q = _project(_real(p, mask), w_in).contiguous()
+    q = _project(_zero_masked(p, mask), w_in).contiguous()
 
     def next_sums(probe: Tensor) -> Tensor:
         keys = torch.bmm(probe, _constant_if(rule, w_out).mT).transpose(0, 1)  # [B,J,H]
@@ -102,7 +102,7 @@ def factored_dense_routing(
     p: Tensor, weight: Tensor, iterations: int, rule: RoutingRule, mask: Tensor | None
 ) -> Tensor:
     """Each pass is two matrix products per output capsule, over all K·I input numbers at once."""
-    columns = _real(p, mask).mT.contiguous()  # [B,K,I]
+    columns = _zero_masked(p, mask).mT.contiguous()  # [B,K,I]
     matrices = weight.movedim(3, 1).flatten(1, 2)  # [J,K·I,D]
 
     def next_sums(probe: Tensor) -> Tensor:
@@ -129,9 +129,9 @@ def factored_guided_routing(
 def factored_pooled_attention(
     q: Tensor, k: Tensor, v: Tensor, q_lengths: Tensor, k_lengths: Tensor, context: Context
 ) -> Tensor:
-    real_keys = real_tokens(k, k_lengths).mT
-    heads = F.scaled_dot_product_attention(q, _in_context(k, context), _in_context(v, context), real_keys)
-    return heads.where(real_tokens(q, q_lengths), -torch.inf).max(2).values
+    kept_keys = kept_tokens(k, k_lengths).mT
+    heads = F.scaled_dot_product_attention(q, _in_context(k, context), _in_context(v, context), kept_keys)
+    return heads.where(kept_tokens(q, q_lengths), -torch.inf).max(2).values
 
 
 def _in_context(heads: Tensor, context: Context) -> Tensor:
@@ -154,7 +154,7 @@ def _project(p: Tensor, w_in: Tensor | None) -> Tensor:
     return p if w_in is None else torch.einsum("bik,ikh->bih", p, w_in)
 
 
-def _real(p: Tensor, mask: Tensor | None) -> Tensor:
+def _zero_masked(p: Tensor, mask: Tensor | None) -> Tensor:
     return p if mask is None else p * mask.unsqueeze(2)
 
 

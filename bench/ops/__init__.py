@@ -1,0 +1,1 @@
+"""What `python -m bench` runs: the cases, their baselines, and how each is checked and measured."""
