@@ -49,18 +49,20 @@ class _Operations(TorchDispatchMode):
 
 
 def record(step: Callable[[], Any], gpu: str = "sm_90") -> Record:
-    """The launches of a step that calls one op on meta tensors, forward and backward."""
+    """The launches of a step that calls our ops on meta tensors, forward and backward."""
     from triton.runtime.jit import KernelInterface
 
+    forward: list[Launch] = []
+    backward: list[Launch] = []
     directions: list[list[Launch]] = []
     fallbacks = []
 
     def instead_of_launching(kernel: Any, grid: tuple[int, ...]) -> Callable[..., None]:
         return lambda *_, **__: directions[-1].append(Launch(kernel.__name__, math.prod(grid)))
 
-    def recording(method: Callable[..., Any]) -> Callable[..., Any]:
+    def recording(method: Callable[..., Any], launches: list[Launch]) -> Callable[..., Any]:
         def call(plan: Plan, *arguments: Any, **keywords: Any) -> Any:
-            directions.append([])
+            directions.append(launches)
             fallbacks.append(getattr(plan.launcher, "prefers_fallback", lambda call: False)(plan.call))
             with _Operations(directions[-1]):
                 return method(plan, *arguments, **keywords)
@@ -70,11 +72,12 @@ def record(step: Callable[[], Any], gpu: str = "sm_90") -> Record:
     with (
         pretending(gpu),
         mock.patch.object(KernelInterface, "__getitem__", instead_of_launching),
-        mock.patch.multiple(Plan, forward=recording(Plan.forward), backward=recording(Plan.backward)),
+        mock.patch.multiple(
+            Plan, forward=recording(Plan.forward, forward), backward=recording(Plan.backward, backward)
+        ),
     ):
         step()
-    forward, backward = directions
-    return Record(forward, backward, fallbacks[0])
+    return Record(forward, backward, any(fallbacks))
 
 
 def step_of(case: Case, dtype: torch.dtype = torch.float32) -> Callable[[], Any]:

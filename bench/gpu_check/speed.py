@@ -30,9 +30,11 @@ TARGETS = {
     "attention": Target(speed_up=3),
     "dual-wide": Target(speed_up=3),
     "votes-mnist": Target(speed_up=3),
+    **dict.fromkeys(("inputs-mnist", "prior-mnist", "mind", "cosine", "em", "inverted"), Target(speed_up=3)),
     "squash-stream": Target(copy_share=0.8),
     "lcm-stream": Target(copy_share=0.8),
     "dual-memory": Target(megabytes=300),
+    "em-memory": Target(megabytes=600),
 }
 _COLUMNS = "Case|dtype|Back end|Step, ms|Speed-up|In graphs|Launches|Share of ceiling|Peak, MB|Targets"
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from .baselines import TEXTBOOK, attention
+from .baselines import attention
 from .cases import Case
-from .contenders import Contender, leaves_of, training_step
+from .contenders import Contender, leaves_of, textbook, training_step
 from .inputs import Arguments, as_leaves
 
-_PER_SAMPLE = ("p", "u_hat", "mask")
+_PER_SAMPLE = ("p", "u_hat", "mask", "x", "noise", "clicked", "votes", "pose", "gate")
 
 
 def check(
@@ -33,11 +33,11 @@ def check(
         arguments = {name: x[rows] if name in _PER_SAMPLE and x is not None else x for name, x in arguments.items()}
         upstream = upstream[rows]
 
-    def textbook(dtype: torch.dtype) -> tuple[Tensor, ...]:
-        return training_step(TEXTBOOK[case.op], as_leaves(arguments, dtype), upstream.to(dtype))()
+    def plain_step(dtype: torch.dtype) -> tuple[Tensor, ...]:
+        return training_step(textbook(case), as_leaves(arguments, dtype), upstream.to(dtype))()
 
     verdicts = []
-    for ours, plain, exact in zip(got, textbook(upstream.dtype), textbook(torch.float64), strict=True):
+    for ours, plain, exact in zip(got, plain_step(upstream.dtype), plain_step(torch.float64), strict=True):
         plain_error = _relative_error(plain, exact)
         allowed = max(3 * plain_error, 1e-5) if plain_error < torch.inf else torch.finfo(upstream.dtype).eps
         verdicts.append((_relative_error(ours, exact), allowed))
@@ -55,10 +55,10 @@ def _near_ties(arguments: Arguments, dtype: torch.dtype) -> Tensor:
 
 def _rows_to_check(case: Case, most_predictions: int) -> list[int] | None:
     """Samples spread over the batch, or None for all of it."""
-    if not case.routes:
+    if not (case.routes or case.algorithm):
         return None
     size = case.sizes
-    count = max(2, most_predictions // (size["I"] * size["J"] * size["D"]))
+    count = max(2, most_predictions // case.votes)
     return None if count >= size["B"] else [row * (size["B"] - 1) // (count - 1) for row in range(count)]
 
 

@@ -1,6 +1,7 @@
 """The named workloads, in groups."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from absacap_kernels import RoutingRule
 from absacap_kernels.rules import RULES
@@ -10,7 +11,13 @@ _ROUTING_OPS = ("dynamic_routing", "dual_routing", "dense_routing")
 
 @dataclass(frozen=True)
 class Case:
-    """An op at one size. A dual case without H is the shared transform. Attention with a `window` has a context."""
+    """An op at one size. A dual case without H is the shared transform. Attention with a `window` has a context.
+
+    Attributes:
+        algorithm: For `routing_pass`, one of algorithms.py, which gives the operands and the baselines.
+        tensors: The axes of each argument, for an op that takes plain noise. Otherwise inputs.py makes them.
+        result: The axes of the result.
+    """
 
     op: str
     sizes: dict[str, int] = field(hash=False)
@@ -19,17 +26,29 @@ class Case:
     masked: bool = False
     window: int | None = None
     rivals: tuple[str, ...] = ("textbook", "factored")
+    algorithm: str = ""
+    tensors: dict[str, str] = field(default_factory=dict, hash=False)
+    result: str = "BJD"
 
     @property
     def routes(self) -> bool:
         return self.op in _ROUTING_OPS
 
+    @property
+    def votes(self) -> int:
+        """How many numbers the votes of one sample would hold. Poses are [a,a]."""
+        return self.sizes["I"] * self.sizes["J"] * self.width
+
+    @property
+    def width(self) -> int:
+        return self.sizes["a"] ** 2 if "a" in self.sizes else self.sizes["D"]
+
     def resized(self, **sizes: int) -> "Case":
         return replace(self, sizes=self.sizes | sizes)
 
 
-def _case(op: str, axes: str, sizes: tuple[int, ...], rule: str = "abascap") -> Case:
-    return Case(op, dict(zip(axes, sizes, strict=True)), RULES[rule])
+def _case(op: str, axes: str, sizes: tuple[int, ...], rule: str = "abascap", **fields: Any) -> Case:
+    return Case(op, dict(zip(axes, sizes, strict=True)), RULES[rule], **fields)
 
 
 def _dual(*sizes: int, rule: str = "abascap") -> Case:
@@ -49,27 +68,33 @@ def _votes(*sizes: int, rule: str = "sabour") -> Case:
 
 
 def _guided(*sizes: int) -> Case:
-    return replace(_case("guided_routing", "BnJD", sizes), masked=True)
+    return _case("guided_routing", "BnJD", sizes, masked=True)
 
 
 def _attention(*sizes: int, window: int | None = None) -> Case:
-    return replace(_case("pooled_attention", "BNmnd", sizes), masked=True, window=window)
+    return _case("pooled_attention", "BNmnd", sizes, masked=True, window=window, result="BNd")
 
 
 def _predictions(*sizes: int) -> Case:
-    return _case("prediction_vectors", "BIKHJD", sizes)
+    return _case("prediction_vectors", "BIKHJD", sizes, result="BIJD")
 
 
 def _squash(*sizes: int) -> Case:
-    return _case("squash", "BIK", sizes)
+    return _case("squash", "BIK", sizes, tensors={"x": "BIK"}, result="BIK")
 
 
 def _lcm(*sizes: int) -> Case:
-    return _case("local_context_mask", "Bnd", sizes)
+    return _case("local_context_mask", "Bnd", sizes, result="Bnd")
 
 
 def _margin(*sizes: int) -> Case:
-    return _case("margin_loss", "BJD", sizes)
+    return _case("margin_loss", "BJD", sizes, result="")
+
+
+def _passes(algorithm: str, *sizes: int) -> Case:
+    axes = {"mind": "BIJD", "cosine": "BIJD", "em": "BIJa", "inverted": "BIJa"}.get(algorithm, "BIKJD")
+    iterations = {"prior": 4, "inverted": 2}.get(algorithm, 3)
+    return _case("routing_pass", axes, sizes, algorithm=algorithm, iterations=iterations)
 
 
 _MAIN = {
@@ -85,6 +110,12 @@ _MAIN = {
     "squash": _squash(128, 1152, 8),
     "lcm": _lcm(32, 80, 768),
     "margin-loss": _margin(128, 10, 16),
+    "inputs-mnist": _passes("over-inputs", 128, 1152, 8, 10, 16),
+    "prior-mnist": _passes("prior", 128, 1152, 8, 10, 16),
+    "mind": _passes("mind", 2048, 50, 4, 64),
+    "cosine": _passes("cosine", 8192, 16, 16, 8),
+    "em": _passes("em", 144, 288, 32, 4),
+    "inverted": _passes("inverted", 196, 288, 32, 4),
 }
 
 _SHAPES = {
@@ -136,12 +167,35 @@ _SHAPES = {
     "margin-large": _margin(512, 1000, 16),
 }
 
+_PASSES = {
+    "inputs-few": _passes("over-inputs", 3, 4096, 8, 10, 16),
+    "inputs-odd": _passes("over-inputs", 37, 301, 13, 7, 11),
+    "inputs-one-output": _passes("over-inputs", 64, 256, 32, 1, 64),
+    "prior-single": _passes("prior", 1, 1152, 8, 10, 16),
+    "prior-windows": _passes("prior", 256, 288, 16, 32, 16),
+    "prior-points": _passes("prior", 8, 256, 16, 64, 64),
+    "mind-small": _passes("mind", 256, 20, 3, 32),
+    "mind-long": _passes("mind", 128, 1000, 8, 128),
+    "mind-odd": _passes("mind", 1001, 37, 5, 50),
+    "cosine-few": _passes("cosine", 4, 2048, 10, 16),
+    "cosine-odd": _passes("cosine", 3001, 9, 7, 13),
+    "cosine-classes": _passes("cosine", 64, 32, 200, 16),
+    "em-few": _passes("em", 4, 1152, 10, 4),
+    "em-odd": _passes("em", 333, 75, 7, 3),
+    "em-classes": _passes("em", 32, 72, 200, 4),
+    "inverted-few": _passes("inverted", 8, 1568, 10, 4),
+    "inverted-broad": _passes("inverted", 64, 144, 16, 6),
+    "kde": _passes("kde", 64, 128, 16, 200, 16),
+}
+
 _VISION = _MAIN["dual-vision"]
 
 GROUPS: dict[str, dict[str, Case]] = {
     "main": _MAIN,
     # With the reference too, since "auto" must never lose to it.
     "shapes": {name: replace(case, rivals=(*case.rivals, "reference")) for name, case in _SHAPES.items()},
+    # With the portable back end, for the same reason.
+    "passes": {name: replace(case, rivals=(*case.rivals, "portable")) for name, case in _PASSES.items()},
     "growth": {
         f"growth-{axis}-{factor}": _VISION.resized(**{axis: factor * _VISION.sizes[axis]})
         for axis in "BIJ"
@@ -149,7 +203,10 @@ GROUPS: dict[str, dict[str, Case]] = {
     },
     # 256 MB a tensor in float32: far beyond a GPU's L2 cache.
     "bandwidth": {"squash-stream": _squash(1024, 4096, 16), "lcm-stream": _lcm(512, 128, 1024)},
-    "memory": {"dual-memory": replace(_dual(128, 3872, 8, 16, 196, 16), rivals=())},
+    "memory": {
+        "dual-memory": replace(_dual(128, 3872, 8, 16, 196, 16), rivals=()),
+        "em-memory": replace(_passes("em", 4608, 288, 32, 4), rivals=()),
+    },
 }
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..timing import seconds_per_call
+from .algorithms import ALGORITHMS
 from .baselines import attention, kept_tokens
 from .cases import Case
 from .contenders import leaves_of
@@ -27,6 +28,10 @@ def least_seconds(case: Case, arguments: Arguments, upstream: Tensor) -> tuple[f
 def least_flops(case: Case, arguments: Arguments) -> float:
     """Two per multiply-add of the cheapest known algorithm. Backward does two products for each one of forward."""
     size, mask = case.sizes, arguments.get("mask")
+    if case.algorithm:  # the votes are made once, and that product has two gradients
+        first, later = ALGORITHMS[case.algorithm].products
+        depth = size.get("K", size.get("a", 0))
+        return 2.0 * size["B"] * case.votes * (3 * depth + first + later * (case.iterations - 1))
     if case.op == "pooled_attention":
         return _attention_flops(arguments)
     if case.op == "guided_routing":  # the keys; then for each token, 1 + J logits and J sums

@@ -9,12 +9,13 @@ from torch import Tensor
 
 import absacap_kernels
 
-from . import baselines
+from . import algorithms, baselines
 from .cases import Case
 from .inputs import Arguments
 
 OURS = "ours"
 COMPILED = "+compile"
+_BACKENDS = ("reference", "portable")  # our own, as rivals
 Contender = Callable[..., Tensor]
 
 
@@ -29,26 +30,42 @@ class Settings:
 
 
 def contender_names(case: Case, settings: Settings) -> list[str]:
-    rivals = [name for name in case.rivals if name != "factored" or case.op in baselines.FACTORED]
-    compiled = [name + COMPILED for name in rivals if settings.compile and name != "reference"]
+    rivals = [name for name in case.rivals if name != "factored" or _factored(case)]
+    compiled = [name + COMPILED for name in rivals if settings.compile and name not in _BACKENDS]
     return [OURS, *rivals, *compiled]
 
 
 def build(name: str, case: Case, settings: Settings) -> Contender:
     if name.endswith(COMPILED):
         return torch.compile(build(name.removesuffix(COMPILED), case, settings), dynamic=False, fullgraph=True)
-    if name in (OURS, "reference"):
-        return partial(getattr(absacap_kernels, case.op), backend=settings.backend if name == OURS else name)
-    return (baselines.TEXTBOOK if name == "textbook" else baselines.FACTORED)[case.op]
+    if name == OURS or name in _BACKENDS:
+        return _on_backend(case, settings.backend if name == OURS else name)
+    return (name == "factored" and _factored(case)) or textbook(case)
+
+
+def textbook(case: Case) -> Contender:
+    """An op without a textbook form has its reference in that place."""
+    if case.algorithm:
+        return partial(algorithms.ALGORITHMS[case.algorithm].run, algorithms.PLAIN)
+    return baselines.TEXTBOOK.get(case.op) or _on_backend(case, "reference")
+
+
+def _factored(case: Case) -> Contender | None:
+    return algorithms.ALGORITHMS[case.algorithm].factored if case.algorithm else baselines.FACTORED.get(case.op)
+
+
+def _on_backend(case: Case, backend: str) -> Contender:
+    if case.algorithm:
+        return partial(algorithms.ALGORITHMS[case.algorithm].run, algorithms.fused(backend))
+    return partial(getattr(absacap_kernels, case.op), backend=backend)
 
 
 def estimate_bytes(name: str, case: Case, dtype: torch.dtype) -> int:
     """A generous guess at a routing baseline's peak memory, from its largest intermediate."""
-    if name == OURS or not case.routes:
+    if name in (OURS, "portable") or not (case.routes or case.algorithm):
         return 0
-    size = case.sizes
-    width = size["D"]
-    if name.startswith("factored"):
+    size, width = case.sizes, case.width
+    if name.startswith("factored") and case.routes:
         width = size["K"] if case.op == "dense_routing" else 1
     itemsize = 4 if name == "reference" else dtype.itemsize
     return size["B"] * size["I"] * size["J"] * (width + 2) * itemsize * (case.iterations + 3)

@@ -5,18 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .algorithms import ALGORITHMS
 from .baselines import squash
 from .cases import Case
 
 Arguments = dict[str, Any]
-
-_RESULT_AXES = {
-    "squash": "BIK",
-    "local_context_mask": "Bnd",
-    "prediction_vectors": "BIJD",
-    "pooled_attention": "BNd",
-    "margin_loss": "",
-}
 
 
 def make_arguments(case: Case, device: str, dtype: torch.dtype) -> Arguments:
@@ -34,8 +27,8 @@ def make_arguments(case: Case, device: str, dtype: torch.dtype) -> Arguments:
 
 def make_upstream(case: Case, device: str, dtype: torch.dtype) -> Tensor:
     """A gradient for the op's result."""
-    axes = _RESULT_AXES.get(case.op, "BJD")
-    return torch.randn([case.sizes[axis] for axis in axes]).to(device, dtype)
+    size = case.sizes | ({"D": case.width + ALGORITHMS[case.algorithm].extra_results} if case.algorithm else {})
+    return torch.randn([size[axis] for axis in case.result]).to(device, dtype)
 
 
 def as_leaves(arguments: Arguments, dtype: torch.dtype) -> Arguments:
@@ -59,8 +52,10 @@ def _operands(case: Case) -> Arguments:
     def lengths(axis: str) -> Tensor:
         return torch.randint(max(1, size[axis] // 4) if case.masked else size[axis], size[axis] + 1, (size["B"],))
 
-    if case.op == "squash":
-        return {"x": noise("BIK")}
+    if case.tensors:
+        return {name: noise(axes) for name, axes in case.tensors.items()}
+    if case.algorithm:
+        return ALGORITHMS[case.algorithm].operands(size) | {"passes": case.iterations}
     if case.op == "margin_loss":
         return {"v": squash(noise("BJD") / size["D"] ** 0.5), "target": torch.randint(size["J"], (size["B"],))}
     if case.op == "local_context_mask":

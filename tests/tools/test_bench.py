@@ -14,7 +14,7 @@ from bench import demo, memory, plot
 from bench.__main__ import main
 from bench.ops import accuracy, ceiling
 from bench.ops.baselines import TEXTBOOK
-from bench.ops.cases import CASES, GROUPS, select
+from bench.ops.cases import CASES, GROUPS, Case, select
 from bench.ops.contenders import Settings, build, contender_names, training_step
 from bench.ops.inputs import make_arguments, make_upstream
 from bench.ops.measure import Row, measure
@@ -43,12 +43,12 @@ def prepare(case, dtype=torch.float32):
     return make_arguments(case, "cpu", dtype), make_upstream(case, "cpu", dtype)
 
 
-@pytest.mark.parametrize("name", [*GROUPS["main"], *GROUPS["shapes"]])
+@pytest.mark.parametrize("name", [*GROUPS["main"], *GROUPS["shapes"], "kde"])
 def test_baselines_compute_the_op(name):
     case = CASES[name].resized(B=3, d=2) if CASES[name].window or "lcm" in name else shrunk(CASES[name])
     arguments, upstream = prepare(case, torch.float64)
     want = training_step(build("reference", case, QUICK), arguments, upstream)()
-    for contender in contender_names(case, QUICK)[1:]:
+    for contender in set(contender_names(case, QUICK)) & {"textbook", "factored"}:
         assert_close(training_step(build(contender, case, QUICK), arguments, upstream)(), want)
 
 
@@ -68,6 +68,19 @@ def test_check_catches_a_wrong_result_or_gradient(most_predictions, spoiled):
 
 def test_every_op_has_a_main_case():
     assert {case.op for case in GROUPS["main"].values()} == set(OPS)
+
+
+def test_a_new_op_needs_only_its_case(monkeypatch):
+    monkeypatch.setattr(absacap_kernels, "length", lambda x, backend: x.norm(dim=1), raising=False)
+    rows = measure("length", Case("length", {"B": 2, "D": 3}, tensors={"x": "BD"}, result="B"), QUICK)
+    assert [row.contender for row in rows if row.step_ms] == ["ours", "textbook"]
+
+
+@pytest.mark.parametrize("name", ["prior-mnist", "mind", "cosine", "em"])
+def test_check_of_an_algorithm_can_look_at_some_samples(name):
+    case = shrunk(CASES[name])
+    error, allowed = accuracy.check(build("ours", case, QUICK), case, *prepare(case), most_predictions=1)
+    assert 0 < error <= allowed < 1e-4
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -105,7 +118,7 @@ def test_unknown_case_gets_one_clear_line(capsys):
 
 
 def test_groups_and_cases_can_be_mixed():
-    assert list(select(["memory", "lcm", "dual-memory"])) == ["dual-memory", "lcm"]
+    assert list(select(["memory", "lcm", "dual-memory"])) == ["dual-memory", "em-memory", "lcm"]
     assert len(select(["all"])) == sum(map(len, GROUPS.values()))
 
 
