@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from .core.checks import check_choice, check_flag, check_integer
+from .core.sharding import assign
+from .modules.base import Layer
 from .modules.common import Device, check_input, check_settings, parameter, settings
 from .modules.conv_capsules import ConvCapsules
 from .modules.em_routing import EMRouting
@@ -36,7 +38,7 @@ _STEADY_LENGTH = 0.8
 _FEEDBACK = {"raw": 1.2, "squash": 0.8, "unit": 1.2}
 
 
-class CapsuleRouting(nn.Module):
+class CapsuleRouting(Layer):
     """Transforms I input capsules of width K, and routes them to J output capsules of width D.
 
     Args:
@@ -129,12 +131,12 @@ class CapsuleRouting(nn.Module):
         """
         gain = self._prediction_gain()
         if self.transform == "dual":
-            _fill_orthogonal(self.w_in, 1.0)
-            _fill_orthogonal(self.w_out, gain)
+            assign(self.w_in, _orthogonal(self.w_in, 1.0))
+            assign(self.w_out, _orthogonal(self.w_out, gain))
         elif self.transform == "dense":
             self.weight.normal_(0, gain / self.out_dim**0.5)
         else:
-            _fill_orthogonal(self.weight.mT, gain)
+            assign(self.weight, _orthogonal(self.weight.mT, gain).mT)
         if self.has_bias:
             self.bias.zero_()
         if self.learn_prior:
@@ -247,13 +249,14 @@ class CapsuleRouting(nn.Module):
         return shown + ", bias=True" * self.has_bias + ", learn_prior=True" * self.learn_prior
 
 
-def _fill_orthogonal(matrices: Tensor, gain: float) -> None:
-    """Makes each of [N,rows,columns] a random orthogonal map, which lengthens a row vector by `gain` on average."""
+def _orthogonal(matrices: Tensor, gain: float) -> Tensor:
+    """For each of [N,rows,columns], a random orthogonal map that lengthens a row vector by `gain` on average."""
     if matrices.is_meta:
-        return
+        return matrices
     count, rows, columns = matrices.shape
     # On the CPU and in float32, since QR lacks half precision, and is slow or missing on other devices.
     noise = torch.randn(count, max(rows, columns), min(rows, columns), device="cpu", dtype=torch.float32)
     q, r = torch.linalg.qr(noise)
     q *= r.diagonal(dim1=1, dim2=2).sign()[:, None]  # QR's choice of signs would make the matrices alike
-    matrices.copy_(q * (gain * (rows / columns) ** 0.5) if rows > columns else q.mT * gain)
+    scaled: Tensor = q * (gain * (rows / columns) ** 0.5) if rows > columns else q.mT * gain
+    return scaled

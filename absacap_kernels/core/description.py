@@ -1,6 +1,6 @@
 """What an op is, and what one call of it is, in names that every back end shares."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
@@ -48,6 +48,9 @@ class Description:
         reference: `(**tensors, **options)`. Returns the only result of the call, or a tuple of its results.
         function, samples: The public function, and as few sets of its keywords as reach each back end's kernels. The
             self-check and the check at first use run them, and Triton compiles for each while the user waits.
+        multiply_adds: `(call)`. Those of forward's matrix products, for torch's FlopCounterMode.
+        shared_by_samples: `(call)`. The tensors whose first axis is not the batch, so that a DTensor's shards can run
+            apart. None if they cannot.
         self_adjoint: The op is linear in its first tensor and is its own backward, so it saves no activation.
         strided: The launchers take inputs with any strides, as long as the last is 1.
     """
@@ -64,6 +67,8 @@ class Description:
     reference: Callable[..., Any]
     function: Callable[..., Any] | None = None
     samples: Callable[[Noise], list[dict[str, Any]]] | None = None
+    multiply_adds: Callable[["Call"], int] | None = None
+    shared_by_samples: Callable[["Call"], Collection[str] | None] = lambda call: None
     self_adjoint: bool = False
     strided: bool = False
 

@@ -1,5 +1,6 @@
 """Tells how PyTorch is running the current call. The only file that probes torch's private state."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.utils import _python_dispatch
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,8 +35,17 @@ def is_forward_ad() -> bool:
 
 
 def needs_reference() -> bool:
-    """Whether torch.func or forward-mode differentiation is active. Only the reference supports them."""
-    return _transforms() or is_forward_ad()
+    """Whether torch.func, forward-mode differentiation or an ONNX exporter is active. None knows the kernels."""
+    return _transforms() or is_forward_ad() or is_exporting_onnx()
+
+
+def is_exporting_onnx() -> bool:
+    return "torch.onnx" in sys.modules and bool(torch.onnx.is_in_onnx_export())
+
+
+def active_flop_counters() -> list[Any]:
+    counters = (getattr(mode, "counter", None) for mode in _python_dispatch._get_current_dispatch_mode_stack())
+    return [counter for counter in counters if hasattr(counter, "flop_registry")]
 
 
 def is_concrete(tensors: Iterable[Tensor | None]) -> bool:

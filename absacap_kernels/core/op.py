@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from . import dispatch, modes, registration
+from . import dispatch, flops, modes, registration, sharding
 from .checks import check_dtypes_agree
 from .description import Call, Description, Tensors
 from .gradients import apply_directly
@@ -27,7 +27,10 @@ class Op(Description):
     def __call__(self, backend: str, tensors: Tensors, options: Any) -> Any:
         if not (modes.is_plain_eager(tensors) and type(backend) is str):
             with modes.comparing_sizes():
-                backend, _ = dispatch.choose(backend, self.check(tensors, options))
+                call = self.check(tensors, options)
+                if any(map(sharding.is_distributed, tensors)):
+                    return sharding.run_on_shards(call, tensors, lambda local: self(backend, local, options))
+                backend, _ = dispatch.choose(backend, call)
             return self.record(backend, tensors, options)
         plan = self.plan(backend, tensors, options)
         if plan.has_mixed_dtypes:
@@ -81,6 +84,7 @@ class Op(Description):
         """Under a compiler, a tracer, a transform or a tensor subclass."""
         if backend == "reference" or modes.needs_reference():
             return self.run_reference(tensors, options)
+        flops.announce()
         outputs = self.registered(*tensors, *options, backend)
         if len(self.results) == 1:
             return outputs[0]

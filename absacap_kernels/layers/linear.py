@@ -1,3 +1,4 @@
+import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -55,4 +56,5 @@ _OP = Op(
     measure=_measure,
     result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.n, sizes.outputs)},
     reference=reference,
+    multiply_adds=lambda call: math.prod(call.sizes),
 )

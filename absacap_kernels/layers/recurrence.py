@@ -75,4 +75,5 @@ _OP = Op(
     check_values=lambda sizes, lengths, **_: check_lengths("lengths", lengths, sizes.n, "x"),
     result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.n, sizes.R * sizes.H)},
     reference=reference,
+    multiply_adds=lambda call: (s := call.sizes).B * s.n * call.shapes["w_input"][0] * (s.d + s.H),
 )

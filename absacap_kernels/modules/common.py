@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx import Proxy
 
 from ..core import dispatch
 from ..core.checks import FLOATS, check_choice, check_devices, check_dtypes_agree, check_integer
+from ..core.sharding import assign
 from ..ops.leading import check_trailing
 
 Device = torch.device | str | int | None
@@ -21,6 +23,8 @@ def check_settings(backend: str, dtype: torch.dtype | None) -> None:
 
 def check_input(name: str, value: Any, weight: Tensor, leading: Any = None, /, **axes: int | None) -> None:
     """Checked by the layer, so that a mismatch blames the input, under the names that the layer's user knows."""
+    if isinstance(value, Proxy):  # torch.fx traces the layer alone, and the op will check
+        return
     check_trailing(name, value, FLOATS, leading, **axes)
     check_devices(("the layer's weights", name), (weight, value))
     check_dtypes_agree(("the layer's weights", name), (weight, value))
@@ -48,6 +52,14 @@ def window(kernel_size: Any, stride: Any, padding: Any) -> tuple[tuple[int, ...]
 
 def parameter(*shape: Any, device: Device, dtype: torch.dtype | None) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+
+def fill_near_identity(matrices: Tensor) -> None:
+    """Each of [...,P,P] keeps a vector's length on average, and mostly its direction."""
+    if not matrices.is_meta:
+        size = matrices.shape[-1]
+        noise = torch.randn(matrices.shape, device=matrices.device) * (0.5 / size**0.5)
+        assign(matrices, noise + 0.75**0.5 * torch.eye(size, device=matrices.device))
 
 
 def settings(layer: nn.Module, *names: str) -> str:

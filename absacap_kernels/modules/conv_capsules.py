@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from ..core import modes
 from ..core.checks import BOOLS, FLOATS, check_tensor
+from .base import Layer
 from .common import settings, window
 
 _PER_INPUT = ("mask", "gate", "activation")  # the keywords that are grids of input capsules
 
 
-class ConvCapsules(nn.Module):
+class ConvCapsules(Layer):
     """Slides a routing layer over a grid of capsules: [B,H,W,C,K] -> [B,H',W',J,D].
 
     Each window's kh·kw·C capsules, in that order, are the inputs of one routing. All windows share its weights.

@@ -1,18 +1,19 @@
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.checks import BOOLS, check_flag, check_integer, check_positive
 from ..ops.leading import check_trailing
 from ..ops.routing_pass import routing_pass
 from ..ops.votes import Votes
 from ..reference.precision import working
-from .common import Device, check_input, check_settings, parameter, settings
+from .base import Layer
+from .common import Device, check_input, check_settings, fill_near_identity, parameter, settings
 
 _LEAST_MASS = 1e-8  # added to a mass before dividing by it, so an output that gets no votes has a pose of 0
 
 
-class EMRouting(nn.Module):
+class EMRouting(Layer):
     """Matrix capsules with EM routing (Hinton et al. 2018): each output is a Gaussian fitted to its votes.
 
     A capsule is a square pose and an activation from 0 to 1. Input i votes `pose_i @ weight[i, j]` for output j, whose
@@ -69,7 +70,7 @@ class EMRouting(nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draws each matrix near the identity, so that poses keep their size through a stack. The betas start at 0."""
-        self.weight.normal_(std=0.5 / self.pose_size**0.5).diagonal(dim1=2, dim2=3).add_(0.75**0.5)
+        fill_near_identity(self.weight)
         self.beta_u.zero_()
         self.beta_a.zero_()
 

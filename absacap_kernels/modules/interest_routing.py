@@ -1,18 +1,19 @@
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.checks import BOOLS, check_choice, check_devices, check_integer
 from ..ops.leading import check_trailing
 from ..ops.routing_loop import route_in_passes
 from ..ops.votes import Votes
 from ..rules import RoutingRule
-from .common import Device, check_input, check_settings, parameter, settings
+from .base import Layer
+from .common import Device, check_input, check_settings, fill_near_identity, parameter, settings
 
 _RULE = RoutingRule(detach=True, softmax_over="inputs")
 
 
-class InterestRouting(nn.Module):
+class InterestRouting(Layer):
     """Draws J interests from a user's history of I items: [...,I,D] -> [...,J,D].
 
     This is Sabour's routing with the softmax over the items, and with couplings that take no gradient.
@@ -64,7 +65,7 @@ class InterestRouting(nn.Module):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draws each matrix near the identity, so that interests start in the space of the items that they score."""
-        self.weight.normal_(std=0.5 / self.dim**0.5).diagonal(dim1=-2, dim2=-1).add_(0.75**0.5)
+        fill_near_identity(self.weight)
 
     def forward(
         self, history: Tensor, mask: Tensor | None = None, *, gate: Tensor | None = None, prior: Tensor | None = None

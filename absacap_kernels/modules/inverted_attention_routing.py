@@ -6,10 +6,11 @@ from torch import Tensor, nn
 from ..core.checks import check_choice, check_integer
 from ..ops.routing_pass import routing_pass
 from ..ops.votes import Votes
+from .base import Layer
 from .common import Device, check_input, check_settings, parameter, settings
 
 
-class InvertedAttentionRouting(nn.Module):
+class InvertedAttentionRouting(Layer):
     """Inverted dot-product attention routing (Tsai et al. 2020): [...,I,K] -> [...,J,D].
 
     A pass scores each vote against the last outputs, scaled by 1/√D, takes the softmax over outputs, and puts the

@@ -1,11 +1,12 @@
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.checks import check_choice, check_finite
 from ..ops.margin_loss import margin_loss
+from .base import Layer
 from .common import check_settings, settings
 
 
-class MarginLoss(nn.Module):
+class MarginLoss(Layer):
     """`margin_loss` as a module. Its defaults are ABASCap's. Sabour et al. use `MarginLoss(0.9, 0.1)`.
 
     Args:

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 from ..core.checks import check_integer
 from ..ops.routing_loop import activate
 from ..rules import ACTIVATIONS, RULES, Function, check_function
+from .base import Layer
 from .common import Device, check_input, check_settings, settings, window
 
 _LENGTH_BEFORE_SQUASH = 2.0  # squashes to 0.8, the length that `CapsuleRouting`'s initialisation expects
 
 
-class PrimaryCapsules(nn.Module):
+class PrimaryCapsules(Layer):
     """A convolution whose channels are read as capsules: [B,in_channels,H,W] -> [B,H',W',out_capsules,out_dim].
 
     The result is the grid that `ConvCapsules` takes. For `CapsuleRouting`, flatten it with `nn.Flatten(1, 3)`.

@@ -3,10 +3,11 @@ from typing import Any, Literal, overload
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
-from ..core.description import Noise
+from ..core.description import Call, Noise
+from ..core.fx import fx_leaf
 from ..reference.dense_routing import dense_routing as reference
 from ..rules import RoutingRule
-from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
+from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask, sweeps
 from .votes import Votes
 
 
@@ -52,6 +53,7 @@ def dense_routing(
     return_coupling: bool,
     backend: str = ...,
 ) -> Tensor | tuple[Tensor, Tensor]: ...
+@fx_leaf
 def dense_routing(
     p: Tensor,
     weight: Tensor,
@@ -113,11 +115,23 @@ def _measure(options: Options, p: Any, weight: Any, mask: Any) -> Sizes:
     return Sizes(B=batch, I=inputs, J=outputs, D=dim, K=in_dim)
 
 
+def _multiply_adds(call: Call) -> int:
+    B, I, J, D, K, _ = call.sizes
+    count: int = B * I * J * D * (K + sweeps(call))
+    return count
+
+
 def _samples(noise: Noise) -> list[dict[str, Any]]:
     dense = {"p": noise(3, 37, 8), "weight": noise(3, 37, 17, 8)}
     return [dense | {"mask": sample_mask(37)}, {**dense, "rule": DETACHED}]
 
 
 _OP = routing_op(
-    reference, name="dense_routing", inputs=("p", "weight"), measure=_measure, function=dense_routing, samples=_samples
+    reference,
+    name="dense_routing",
+    inputs=("p", "weight"),
+    measure=_measure,
+    function=dense_routing,
+    samples=_samples,
+    multiply_adds=_multiply_adds,
 )

@@ -3,10 +3,11 @@ from typing import Any, Literal, overload
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
-from ..core.description import Noise
+from ..core.description import Call, Noise
+from ..core.fx import fx_leaf
 from ..reference.dual_routing import dual_routing as reference
 from ..rules import RoutingRule
-from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
+from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask, sweeps
 from .votes import Votes
 
 
@@ -55,6 +56,7 @@ def dual_routing(
     return_coupling: bool,
     backend: str = ...,
 ) -> Tensor | tuple[Tensor, Tensor]: ...
+@fx_leaf
 def dual_routing(
     p: Tensor,
     w_in: Tensor | None,
@@ -119,6 +121,13 @@ def _measure(options: Options, p: Any, w_in: Any, w_out: Any, mask: Any) -> Size
     return Sizes(B=batch, I=inputs, J=outputs, D=dim, K=in_dim, H=hidden)
 
 
+def _multiply_adds(call: Call) -> int:
+    """Of the factored form, in which w_out meets only the J sums."""
+    B, I, J, D, K, H = call.sizes
+    count: int = B * I * K * H * ("w_in" in call.shapes) + sweeps(call) * B * J * H * (I + D)
+    return count
+
+
 def _samples(noise: Noise) -> list[dict[str, Any]]:
     p = noise(3, 37, 8)
     dual = {"p": p, "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 9)}
@@ -133,4 +142,5 @@ _OP = routing_op(
     measure=_measure,
     function=dual_routing,
     samples=_samples,
+    multiply_adds=_multiply_adds,
 )

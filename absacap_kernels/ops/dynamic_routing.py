@@ -1,12 +1,14 @@
+import math
 from typing import Any, Literal, overload
 
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
-from ..core.description import Noise
+from ..core.description import Call, Noise
+from ..core.fx import fx_leaf
 from ..reference.dynamic_routing import dynamic_routing as reference
 from ..rules import RoutingRule
-from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask
+from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask, sweeps
 from .votes import Votes, given
 
 
@@ -49,6 +51,7 @@ def dynamic_routing(
     return_coupling: bool,
     backend: str = ...,
 ) -> Tensor | tuple[Tensor, Tensor]: ...
+@fx_leaf
 def dynamic_routing(
     u_hat: Tensor,
     iterations: int = 3,
@@ -112,11 +115,21 @@ def _measure(options: Options, u_hat: Any, mask: Any) -> Sizes:
     return Sizes(B=batch, I=inputs, J=outputs, D=dim)
 
 
+def _multiply_adds(call: Call) -> int:
+    return math.prod(call.shapes["u_hat"]) * sweeps(call)
+
+
 def _samples(noise: Noise) -> list[dict[str, Any]]:
     u_hat = noise(3, 37, 3, 17)
     return [{"u_hat": u_hat, "rule": "sabour", "mask": sample_mask(37)}, {"u_hat": u_hat, "rule": DETACHED}]
 
 
 _OP = routing_op(
-    reference, name="dynamic_routing", inputs=("u_hat",), measure=_measure, function=dynamic_routing, samples=_samples
+    reference,
+    name="dynamic_routing",
+    inputs=("u_hat",),
+    measure=_measure,
+    function=dynamic_routing,
+    samples=_samples,
+    multiply_adds=_multiply_adds,
 )

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..core.checks import BOOLS, FLOATS, check_finite, check_shape, check_tensor
 from ..core.description import Noise, NoOptions
+from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..reference.guided_routing import guided_routing as reference
 from .routing import sample_mask
@@ -17,6 +18,7 @@ class Sizes(NamedTuple):
     D: int
 
 
+@fx_leaf
 def guided_routing(
     x: Tensor,
     aspect: Tensor,
@@ -90,4 +92,6 @@ _OP = Op(
     reference=reference,
     function=guided_routing,
     samples=_samples,
+    multiply_adds=lambda call: (s := call.sizes).D * ((s.B + s.J) * s.D + s.B * s.n * (2 * s.J + 1)),
+    shared_by_samples=lambda call: ("guide", "w_aspect", "w_guide", "scale"),
 )

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..core.checks import FLOATS, INTEGERS, check_shape
 from ..core.description import Noise, SymInt
+from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..core.spans import check_spans, check_window
 from ..reference.local_context_mask import local_context_mask as reference
@@ -20,6 +21,7 @@ class Options(NamedTuple):
     window: SymInt
 
 
+@fx_leaf
 def local_context_mask(x: Tensor, start: Tensor, length: Tensor, window: int, *, backend: str = "auto") -> Tensor:
     """Keeps the rows within `window` of each aspect's centre, and zeroes the rest.
 
@@ -64,4 +66,5 @@ _OP = Op(
     function=local_context_mask,
     samples=_samples,
     self_adjoint=True,
+    shared_by_samples=lambda call: (),
 )

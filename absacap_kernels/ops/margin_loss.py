@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..core.checks import BOOLS, FLOATS, INTEGERS, check_choice, check_finite, check_shape, check_tensor
+from ..core.fx import fx_leaf
 from ..core.modes import is_concrete
 from ..core.op import Op
 from ..reference.margin_loss import margin_loss as reference
@@ -24,6 +25,7 @@ class Options(NamedTuple):
     reduction: str
 
 
+@fx_leaf
 def margin_loss(
     v: Tensor,
     target: Tensor,
@@ -91,4 +93,5 @@ _OP = Op(
     reference=reference,
     function=margin_loss,
     samples=lambda noise: [{"v": noise(3, 4, 5), "target": torch.tensor([2, 0, 3])}],
+    shared_by_samples=lambda call: () if call.options.reduction == "none" else None,
 )

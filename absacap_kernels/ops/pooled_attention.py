@@ -1,3 +1,4 @@
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -5,6 +6,7 @@ from torch import Tensor
 
 from ..core.checks import FLOATS, INTEGERS, check_shape, check_tensor
 from ..core.description import Noise, SymInt
+from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..core.spans import check_lengths, check_spans, check_window
 from ..reference.pooled_attention import pooled_attention as reference
@@ -22,6 +24,7 @@ class Options(NamedTuple):
     window: SymInt
 
 
+@fx_leaf
 def pooled_attention(
     q: Tensor,
     k: Tensor,
@@ -102,5 +105,7 @@ _OP = Op(
     reference=reference,
     function=pooled_attention,
     samples=_samples,
+    multiply_adds=lambda call: 2 * math.prod(call.sizes),
+    shared_by_samples=lambda call: (),
     strided=True,
 )

@@ -4,11 +4,13 @@ from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
 from ..core.description import NoOptions
+from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..reference.prediction_vectors import prediction_vectors as reference
 from .routing import Sizes
 
 
+@fx_leaf
 def prediction_vectors(p: Tensor, w_in: Tensor, w_out: Tensor, *, backend: str = "auto") -> Tensor:
     """The votes û_ij = p_i @ w_in[i] @ w_out[j]. To route them, call `dual_routing` instead, which never builds them.
 
@@ -43,5 +45,7 @@ _OP = Op(
     result_shapes=lambda sizes, options: {"result": (sizes.B, sizes.I, sizes.J, sizes.D)},
     reference=reference,
     function=prediction_vectors,
+    multiply_adds=lambda call: (s := call.sizes).B * s.I * s.H * (s.K + s.J * s.D),
+    shared_by_samples=lambda call: ("w_in", "w_out"),
     samples=lambda noise: [{"p": noise(3, 37, 8), "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 17)}],
 )

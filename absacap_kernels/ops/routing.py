@@ -13,7 +13,7 @@ from ..core.checks import (
     check_integer,
     check_shape,
 )
-from ..core.description import Shape, Tensors
+from ..core.description import Call, Shape, Tensors
 from ..core.op import Op
 from ..rules import RoutingRule, resolve_rule
 from .leading import flatten, flatten_checked, unflatten
@@ -53,6 +53,12 @@ def sample_mask(inputs: int) -> Tensor:
     return torch.arange(inputs) < torch.tensor([inputs, inputs // 2 + 3, 2])[:, None]
 
 
+def sweeps(call: Call) -> int:
+    """A pass sums the votes once, and each but the first scores them first."""
+    count: int = 2 * call.options.iterations - 1
+    return count
+
+
 def routing_op(reference: Callable[..., tuple[Tensor, Tensor]], **fields: Any) -> Op:
     """`reference` takes the inputs, `iterations`, `rule`, `mask` and `prior`. It returns result and coupling."""
     return Op(
@@ -62,6 +68,7 @@ def routing_op(reference: Callable[..., tuple[Tensor, Tensor]], **fields: Any) -
         without_gradient=("coupling",),
         result_shapes=_result_shapes,
         reference=partial(_reference, reference),
+        shared_by_samples=lambda call: ("weight", "w_in", "w_out"),
         **fields,
     )
 

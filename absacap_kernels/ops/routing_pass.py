@@ -1,3 +1,4 @@
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,8 @@ from ..core.checks import (
     check_positive,
     check_shape,
 )
-from ..core.description import Noise, Shape, SymInt
+from ..core.description import Call, Noise, Shape, SymInt
+from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..reference.routing_pass import routing_pass as reference
 from .leading import check_trailing, flatten, flatten_checked, flatten_prior, unflatten
@@ -59,6 +61,7 @@ class PassResult(NamedTuple):
     coupling: Any = None
 
 
+@fx_leaf
 def routing_pass(
     votes: Votes | Tensor,
     query: Tensor | None = None,
@@ -211,6 +214,19 @@ def _result_shapes(sizes: Sizes, options: Options) -> dict[str, Shape]:
     return shapes
 
 
+def _multiply_adds(call: Call) -> int:
+    """To build the votes, sum them, score them and find their variance."""
+    sizes, kind = call.sizes, call.options.votes
+    building = {"dense": sizes.K, "shared": sizes.K, "pose": sizes.b}.get(kind, 0)
+    count: int = math.prod(sizes[:4]) * (building + 1 + ("query" in call.shapes) + call.options.variance)
+    return count
+
+
+def _shared_by_samples(call: Call) -> list[str]:
+    is_prior_shared = "prior" in call.shapes and call.shapes["prior"][0] != call.sizes.N
+    return ["weight", "offset", *["prior"] * is_prior_shared]
+
+
 def _as_one_tensor(kind: str, x: Tensor, weight: Any = None, offset: Any = None, **keywords: Any) -> Tensor:
     """Runs a sample call, and joins the results that take a gradient."""
     factors = {"dense": (weight,), "shared": (weight,), "tied": (3,), "pose": (weight, offset)}
@@ -243,4 +259,6 @@ _OP = Op(
     reference=reference,
     function=_as_one_tensor,
     samples=_samples,
+    multiply_adds=_multiply_adds,
+    shared_by_samples=_shared_by_samples,
 )

@@ -10,6 +10,7 @@ from ..core.checks import (
     check_positive,
     check_tensor,
 )
+from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..reference.squash import squash as reference
 
@@ -28,6 +29,7 @@ class Options(NamedTuple):
     dim: int
 
 
+@fx_leaf
 def squash(x: Tensor, c: float = 0.5, dim: int = -1, *, backend: str = "auto") -> Tensor:
     """Shrinks each vector along `dim` to a length below 1: x·‖x‖ / (c + ‖x‖²).
 
@@ -66,4 +68,5 @@ _OP = Op(
     reference=reference,
     function=squash,
     samples=lambda noise: [{"x": noise(3, 37, 8)}, {"x": noise(3, 300)}, {"x": noise(3, 37, 8), "dim": 1}],
+    shared_by_samples=lambda call: () if call.options.dim % max(len(call.sizes.shape), 1) else None,
 )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..core import modes
 from ..core.checks import FLOATS, check_devices, check_dtypes_agree, check_integer, check_shape
+from ..core.fx import fx_leaf
 from ..reference.precision import without_autocast, working
 from .leading import check_trailing
 
@@ -42,6 +43,7 @@ class Votes:
         return f"<{self._kind if self._w_in is None else 'dual'} votes of shape {list(self._shape)}>"
 
     @staticmethod
+    @fx_leaf
     def dense(p: Tensor, weight: Tensor) -> "Votes":
         """`weight[j, i] @ p_i`: a matrix for each pair of capsules, as in Sabour et al.'s layer.
 
@@ -64,6 +66,7 @@ class Votes:
         return Votes("dense", (*leading, inputs, outputs, dim), p, weight)
 
     @staticmethod
+    @fx_leaf
     def shared(p: Tensor, weight: Tensor) -> "Votes":
         """`weight[j] @ p_i`: a matrix for each output, so any number of inputs will do.
 
@@ -86,6 +89,7 @@ class Votes:
         return Votes("shared", (*leading, inputs, outputs, dim), p, weight)
 
     @staticmethod
+    @fx_leaf
     def dual(p: Tensor, w_in: Tensor | None, w_out: Tensor) -> "Votes":
         """`p_i @ w_in[i] @ w_out[j]`: a matrix for each input and one for each output, as in `dual_routing`.
 
@@ -113,6 +117,7 @@ class Votes:
         return Votes("shared", (*leading, inputs, outputs, dim), p, w_out.mT, None, w_in)
 
     @staticmethod
+    @fx_leaf
     def tied(x: Tensor, outputs: int) -> "Votes":
         """`x_i` for every output, as in MIND. Only a prior or a query then tells the outputs apart.
 
@@ -135,6 +140,7 @@ class Votes:
         return Votes("tied", (*leading, inputs, check_integer("outputs", outputs, least=1), dim), x)
 
     @staticmethod
+    @fx_leaf
     def pose(pose: Tensor, weight: Tensor, offset: Tensor | None = None) -> "Votes":
         """`flatten(pose_i @ weight[i, j]) + offset_i`: matrix capsules.
 

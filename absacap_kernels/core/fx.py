@@ -1,0 +1,31 @@
+"""Lets torch.fx record a public function as one node. Its checks could not run on proxies."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from torch.fx import Proxy
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def find_proxy(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Proxy | None:
+    for value in (*arguments, *keywords.values()):
+        if isinstance(value, Proxy):
+            return value
+    return None
+
+
+def fx_leaf(function: F) -> F:
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except (TypeError, ValueError):  # asked only once a check has failed, so that ordinary calls pay nothing
+            proxy = find_proxy(arguments, keywords)
+            if proxy is None:
+                raise
+        return proxy.tracer.create_proxy("call_function", call, arguments, keywords)
+
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # torch.compile counts recompilations by code
+    return cast(F, call)
