@@ -19,8 +19,8 @@ def draw_users(count: int, device: str) -> tuple[Tensor, Tensor, Tensor]:
     liked = torch.rand(count, TOPICS).argsort(1)[:, :3]
     topics = liked.gather(1, torch.randint(3, (count, LONGEST + 1)))
     items = (topics * ITEMS_PER_TOPIC + torch.randint(ITEMS_PER_TOPIC, topics.shape)).to(device)
-    real = torch.arange(LONGEST) < torch.randint(10, LONGEST + 1, (count, 1))
-    return items[:, :-1], real.to(device), items[:, -1]
+    present = torch.arange(LONGEST) < torch.randint(10, LONGEST + 1, (count, 1))
+    return items[:, :-1], present.to(device), items[:, -1]
 
 
 class Mind(nn.Module):
@@ -30,9 +30,9 @@ class Mind(nn.Module):
         nn.init.normal_(self.items.weight, std=0.2)
         self.interests = InterestRouting(32, 4, backend=backend)
 
-    def forward(self, history: Tensor, real: Tensor) -> Tensor:
+    def forward(self, history: Tensor, present: Tensor) -> Tensor:
         """Scores every item against the user's interests, of which the nearest counts most: [B,items]."""
-        return (4 * self.interests(self.items(history), real) @ self.items.weight.T).logsumexp(1)
+        return (4 * self.interests(self.items(history), present) @ self.items.weight.T).logsumexp(1)
 
 
 def main() -> None:
@@ -46,8 +46,8 @@ def main() -> None:
     model = Mind(args.backend).to(args.device)
     optimizer, losses = torch.optim.Adam(model.parameters(), lr=2e-2), []
     for step in range(1, args.steps + 1):
-        history, real, following = draw_users(256, args.device)
-        loss = F.cross_entropy(model(history, real), following)
+        history, present, following = draw_users(256, args.device)
+        loss = F.cross_entropy(model(history, present), following)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -56,8 +56,8 @@ def main() -> None:
             print(f"step {step}: loss {sum(losses[-10:]) / 10:.4f}")
 
     with torch.no_grad():
-        history, real, following = draw_users(2000, args.device)
-        found = (model(history, real).topk(3 * ITEMS_PER_TOPIC).indices == following[:, None]).any(1)
+        history, present, following = draw_users(2000, args.device)
+        found = (model(history, present).topk(3 * ITEMS_PER_TOPIC).indices == following[:, None]).any(1)
     print(f"next item among the top 30: {found.float().mean():.1%} of {len(found)} new users (by chance: 7.5%)")
 
 

@@ -20,9 +20,11 @@ class Layer(nn.Module):
         if torch.jit.is_tracing() and modes.is_exporting_onnx():
             # The exporter passes every default by position, and a flag as a tensor.
             parameters = inspect.signature(self.forward).parameters.values()
-            for parameter, value in zip(parameters, arguments, strict=False):
-                keywords[parameter.name] = bool(value) if isinstance(parameter.default, bool) else value
-            arguments = ()
+            if any(parameter.kind is parameter.KEYWORD_ONLY for parameter in parameters):
+                with modes.comparing_sizes():
+                    for parameter, value in zip(parameters, arguments, strict=False):
+                        keywords[parameter.name] = bool(value) if isinstance(parameter.default, bool) else value
+                arguments = ()
         return super().__call__(*arguments, **keywords)
 
     def __setattr__(self, name: str, value: Any) -> None:

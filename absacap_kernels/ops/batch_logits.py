@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..reference.precision import without_autocast
-from ..reference.routing import real_only
+from ..reference.routing import zero_masked
 from ..reference.softmax import masked_softmax
 from .routing_pass import PassResult
 from .votes import Votes
@@ -30,7 +30,7 @@ def folded_pass(
 
 def mean_agreement(votes: Votes, probe: Tensor, mask: Tensor | None) -> Tensor:
     """[1,I,J]: the mean over samples of ⟨u_nij, probe_nj⟩, to which a masked input adds 0."""
-    x, weight = real_only(votes._x, mask), votes._weight
+    x, weight = zero_masked(votes._x, mask), votes._weight
     probe = probe / probe.new_ones(votes.shape[0]).sum()  # a count that a tracer follows
     with without_autocast(x):
         if weight is None:

@@ -12,10 +12,10 @@ _LOG2_E = math.log2(math.e)
 _AXES = {"outputs": 1, "inputs": 2, "none": None}
 
 
-def heat_of(query: Tensor) -> Tensor:
+def temperature_of(query: Tensor) -> Tensor:
     """[n,J,D] -> [n,1,1] to divide the query by, as its product with a long vote would overflow."""
-    heat: Tensor = torch.linalg.vector_norm(query, 1, (1, 2), True)
-    return heat.clamp_(1, LARGEST / 2)
+    temperature: Tensor = torch.linalg.vector_norm(query, 1, (1, 2), True)
+    return temperature.clamp_(1, LARGEST / 2)
 
 
 def softmax_backward(weighted: Tensor, softmax: Tensor, dim: int) -> Tensor:
@@ -67,20 +67,22 @@ class Coupler:
         self.offset = offset.where(alive, 0)
         return alive
 
-    def weights(self, scores: Tensor | None = None, heat: Tensor | None = None, may_overflow: bool = False) -> Tensor:
-        """Of the logits prior + heat · scores. Overwrites the scores, which only `may_overflow` to −inf."""
+    def weights(
+        self, scores: Tensor | None = None, temperature: Tensor | None = None, may_overflow: bool = False
+    ) -> Tensor:
+        """Of the logits prior + temperature · scores. Overwrites the scores, which only `may_overflow` to −inf."""
         dim, offset, (samples, _, inputs) = self.dim, self.offset, self.shape
         if scores is None:
             if offset is None:
                 uniform = 1 / self.shape[dim] if dim else 0
                 return torch.full((samples, 1, inputs), uniform, dtype=torch.float32, device=self.device)
             return (offset.softmax(dim) if dim else offset).expand(samples, -1, -1)
-        if heat is not None and dim:  # once the largest is 0, heating can overflow only to −inf
+        if temperature is not None and dim:  # once the largest is 0, scaling back can overflow only to −inf
             if offset is None:
-                powers = scores.sub_(scores.amax(dim, True)).mul_(heat * _LOG2_E).exp2_()
+                powers = scores.sub_(scores.amax(dim, True)).mul_(temperature * _LOG2_E).exp2_()
                 return powers.div_(powers.sum(dim, True))
             scores.add_(offset.clamp_max(-LARGEST).add_(LARGEST))  # only the prior's −inf
-            scores.sub_(scores.amax(dim, True)).mul_(heat)
+            scores.sub_(scores.amax(dim, True)).mul_(temperature)
         if offset is not None:
             scores.add_(offset)
         if not dim:

@@ -19,12 +19,12 @@ class _Keys:
     """Which keys count. Padding has a logit of −LARGEST, so a sample without keys attends evenly to zeros."""
 
     def __init__(self, call: Call, k_lengths: Tensor, start: Tensor | None, length: Tensor | None) -> None:
-        real = torch.arange(call.sizes.n, device=k_lengths.device) < k_lengths.unsqueeze(1)
-        kept = real
+        present = torch.arange(call.sizes.n, device=k_lengths.device) < k_lengths.unsqueeze(1)
+        kept = present
         if start is not None and length is not None:
-            kept = real & in_window(call.sizes.n, start, length, call.options.window)
+            kept = present & in_window(call.sizes.n, start, length, call.options.window)
         self.kept, self.scale = kept.unsqueeze(1), call.sizes.d**-0.5
-        self.bias = (~real).float().mul_(-LARGEST).unsqueeze(1).repeat_interleave(call.sizes.N, 0)
+        self.bias = (~present).float().mul_(-LARGEST).unsqueeze(1).repeat_interleave(call.sizes.N, 0)
         self.bias = self.bias.unflatten(0, (call.sizes.B, call.sizes.N))  # [B,N,1,n]
 
     def load(self, heads: Tensor, rows: slice) -> Tensor:

@@ -53,8 +53,8 @@ class _Pass:
         if query is None:
             self.scores, self.weights = None, coupler.weights()
         else:
-            self.scores = Agreement(sweep, query, cooled=rule.probe == "raw")  # other probes are at most 1 long
-            self.weights = coupler.weights(self.scores.values, self.scores.heat)
+            self.scores = Agreement(sweep, query, scaled_down=rule.probe == "raw")  # other probes are at most 1 long
+            self.weights = coupler.weights(self.scores.values, self.scores.temperature)
         self.coupling = coupler.coupling(self.weights)
 
     def backward(self, grad_sums: Tensor, detach: bool) -> Tensor | None:
@@ -77,9 +77,9 @@ def _forward(
     call: Call, votes: Votes, mask: Tensor | None, result: Tensor, coupling: Tensor | None, sums: Tensor
 ) -> None:
     rule = call.options
-    for rows, sweep, real in votes.sweeps(mask, passes=rule.iterations - 1):
+    for rows, sweep, present in votes.sweeps(mask, passes=rule.iterations - 1):
         trail, query = sums[:, rows].unbind(), None
-        coupler = _coupler(call, rows, real)
+        coupler = _coupler(call, rows, present)
         for step, total in enumerate(trail):
             if step:
                 query = _next_query(rule, query, trail[step - 1], _probe(rule, trail[step - 1]))
@@ -93,9 +93,9 @@ def _forward(
 def _backward(call: Call, votes: Votes, mask: Tensor | None, sums: Tensor, grad_result: Tensor) -> None:
     rule = call.options
     grad_last = Rescaled.of(sums[-1], rule.c).backward(grad_result.float())
-    for rows, sweep, real in votes.sweeps(mask, passes=rule.iterations - 1):
+    for rows, sweep, present in votes.sweeps(mask, passes=rule.iterations - 1):
         trail = sums[:, rows].unbind()
-        coupler, probes = _coupler(call, rows, real), [_probe(rule, total) for total in trail[:-1]]
+        coupler, probes = _coupler(call, rows, present), [_probe(rule, total) for total in trail[:-1]]
         queries: list[Tensor | None] = [None]
         for total, probe in zip(trail, probes, strict=False):
             queries.append(_next_query(rule, queries[-1], total, probe))
@@ -104,5 +104,5 @@ def _backward(call: Call, votes: Votes, mask: Tensor | None, sums: Tensor, grad_
             later = grad.add_(later) if rule.accumulate and later is not None else grad
             probe = probes.pop()
             grad_sums = later if probe is None else probe.backward(later)
-        votes.finish(rows, sweep, real)
+        votes.finish(rows, sweep, present)
     votes.write_gradients()

@@ -48,14 +48,14 @@ class _Moments:
 class _Chunk:
     """The couplings of some samples."""
 
-    def __init__(self, call: Call, rows: slice, sweep: Sweep, real: Tensor | None, tensors: dict[str, Any]) -> None:
-        self.rows, self.sweep, self.real, options = rows, sweep, real, call.options
+    def __init__(self, call: Call, rows: slice, sweep: Sweep, present: Tensor | None, tensors: dict[str, Any]) -> None:
+        self.rows, self.sweep, self.present, options = rows, sweep, present, call.options
         query, precision, gate = (self.part(tensors[name]) for name in ("query", "precision", "gate"))
         prior = tensors["prior"]
         if prior is not None and len(prior) > 1:
             prior = prior[rows]
         shape = rows.stop - rows.start, call.sizes.J, call.sizes.I
-        self.coupler = Coupler(call.device, shape, options.softmax_over, prior, real, gate)
+        self.coupler = Coupler(call.device, shape, options.softmax_over, prior, present, gate)
         self.scores: Scores | None = None
         if query is None:
             self.weights = self.coupler.weights()
@@ -65,8 +65,8 @@ class _Chunk:
             self.scores = KeyScores(sweep, query, precision, c)
             self.weights = self.coupler.weights(self.scores.values, may_overflow=precision is not None)
         else:
-            self.scores = Agreement(sweep, query, cooled=self.coupler.dim is not None)
-            self.weights = self.coupler.weights(self.scores.values, self.scores.heat)
+            self.scores = Agreement(sweep, query, scaled_down=self.coupler.dim is not None)
+            self.weights = self.coupler.weights(self.scores.values, self.scores.temperature)
         self.coupling = self.coupler.coupling(self.weights)
 
     def part(self, tensor: Tensor | None) -> Tensor | None:
@@ -83,8 +83,8 @@ def _scores_need_votes(call: Call) -> bool:
 
 def _chunks(call: Call, votes: Votes, tensors: dict[str, Any], built: bool) -> Iterator[_Chunk]:
     by_output = any(tensors.get(name) is not None for name in ("query", "prior", "grad_gate"))
-    for rows, sweep, real in votes.sweeps(tensors["mask"], int(by_output), built or _scores_need_votes(call)):
-        yield _Chunk(call, rows, sweep, real, tensors)
+    for rows, sweep, present in votes.sweeps(tensors["mask"], int(by_output), built or _scores_need_votes(call)):
+        yield _Chunk(call, rows, sweep, present, tensors)
 
 
 @launcher
@@ -122,7 +122,7 @@ def backward(call: Call, **tensors: Any) -> None:
                 ):
                     if tensors[name] is not None:
                         tensors[name][chunk.rows] = grad
-        votes.finish(chunk.rows, chunk.sweep, chunk.real)
+        votes.finish(chunk.rows, chunk.sweep, chunk.present)
     votes.write_gradients()
     if grad_shared_prior is not None:
         grad_prior.copy_(grad_shared_prior.mT.sum_to_size(grad_prior.shape))

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor
 
-from .coupling import heat_of
+from .coupling import temperature_of
 from .rescale import Rescaled, polar
 from .votes import BuiltSweep, Sweep
 
 
 class Scores(ABC):
-    """The logits are `heat · values`."""
+    """The logits are `temperature · values`."""
 
     values: Tensor
-    heat: Tensor | None = None
+    temperature: Tensor | None = None
 
     @abstractmethod
     def backward(self, grad_logits: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -21,19 +21,21 @@ class Scores(ABC):
 
 
 class Agreement(Scores):
-    """⟨u_ij, query_j⟩, which needs no votes. A query that may be long is `cooled`."""
+    """⟨u_ij, query_j⟩, which needs no votes. A query that may be long is `scaled_down`."""
 
-    def __init__(self, sweep: Sweep, query: Tensor, cooled: bool) -> None:
-        if cooled:
-            self.heat = heat_of(query)
-            query = query / self.heat
+    def __init__(self, sweep: Sweep, query: Tensor, scaled_down: bool) -> None:
+        if scaled_down:
+            self.temperature = temperature_of(query)
+            query = query / self.temperature
         self.sweep, self.query, self.spread = sweep, query, sweep.spread(query)
         self.values = sweep.agree(self.spread)
 
     def backward(self, grad_logits: Tensor) -> tuple[Tensor, None]:
-        if self.heat is None:
+        if self.temperature is None:
             return self.sweep.pull_and_total(grad_logits, self.query, self.spread), None
-        return self.sweep.pull_and_total(grad_logits.mul_(self.heat), self.query, self.spread) / self.heat, None
+        return self.sweep.pull_and_total(
+            grad_logits.mul_(self.temperature), self.query, self.spread
+        ) / self.temperature, None
 
 
 class KeyScores(Scores):

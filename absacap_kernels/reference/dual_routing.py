@@ -2,7 +2,7 @@ from torch import Tensor
 
 from ..rules import RoutingRule
 from .prediction_vectors import predict
-from .routing import real_only, route
+from .routing import route, zero_masked
 
 
 def dual_routing(
@@ -14,4 +14,4 @@ def dual_routing(
     mask: Tensor | None,
     prior: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    return route(predict(real_only(p, mask), w_in, w_out), iterations, rule, mask, prior, p.dtype)
+    return route(predict(zero_masked(p, mask), w_in, w_out), iterations, rule, mask, prior, p.dtype)

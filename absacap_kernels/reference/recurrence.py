@@ -27,8 +27,8 @@ def recurrence(
     saves: bool,
 ) -> Tensor:
     batch, tokens, rows = x.shape[0], x.shape[1], GATES[cell] * w_hidden.shape[1]
-    real = (torch.arange(tokens, device=x.device) < lengths[:, None])[..., None]  # [B,n,1]
-    gates = x.where(real, 0) @ w_input.T + b_input.unsqueeze(-2)
+    present = (torch.arange(tokens, device=x.device) < lengths[:, None])[..., None]  # [B,n,1]
+    gates = x.where(present, 0) @ w_input.T + b_input.unsqueeze(-2)
     directions = zip(gates.split(rows, 2), w_hidden.split(rows), b_hidden.split(rows), strict=True)
     step, outputs = _lstm if cell == "lstm" else _gru, []
     for backwards, (inputs, weight, bias) in enumerate(directions):
@@ -36,7 +36,7 @@ def recurrence(
         states = [h] * tokens
         for t in reversed(range(tokens)) if backwards else range(tokens):
             h, c = step(inputs[:, t], torch.addmm(bias, h, weight.T), h, c)
-            h, c = h.where(real[:, t], 0), c.where(real[:, t], 0)
+            h, c = h.where(present[:, t], 0), c.where(present[:, t], 0)
             states[t] = h
         outputs.append(torch.stack(states, dim=1))
     return torch.cat(outputs, dim=2)

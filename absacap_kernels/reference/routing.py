@@ -5,11 +5,11 @@ from torch import Tensor
 
 from ..rules import RoutingRule
 from .precision import polar
-from .softmax import heat_of, masked_softmax, reheated
+from .softmax import masked_softmax, scaled_back, temperature_of
 from .squash import squash
 
 
-def real_only(x: Tensor, mask: Tensor | None) -> Tensor:
+def zero_masked(x: Tensor, mask: Tensor | None) -> Tensor:
     """Zeroes the masked capsules of x [B,I,...], whatever they hold."""
     return x if mask is None else x.masked_fill(~mask[(..., *[None] * (x.dim() - 2))], 0)
 
@@ -18,7 +18,7 @@ def route(
     u_hat: Tensor, iterations: int, rule: RoutingRule, mask: Tensor | None, prior: Tensor | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """[B,I,J,D] -> the output capsules [B,J,D] and the last couplings [B,I,J], both in `dtype`."""
-    u_hat, query = real_only(u_hat, mask), None
+    u_hat, query = zero_masked(u_hat, mask), None
     for step in range(iterations):
         coupling = _couple(u_hat, query, prior if rule.accumulate or not step else None, mask, rule)
         if rule.detach:
@@ -41,8 +41,8 @@ def _couple(
     if mask is not None:
         valid = valid & mask[..., None]
     if query is not None:
-        heat = heat_of(query)
-        logits = logits + reheated((u_hat * (query / heat)[:, None]).sum(3), heat, valid, dim)
+        temperature = temperature_of(query)
+        logits = logits + scaled_back((u_hat * (query / temperature)[:, None]).sum(3), temperature, valid, dim)
     return masked_softmax(logits, valid, dim)
 
 

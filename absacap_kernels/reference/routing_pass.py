@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .precision import polar, without_autocast, working
-from .routing import real_only
+from .routing import zero_masked
 from .softmax import masked_softmax
 from .squash import squash
 
@@ -29,7 +29,7 @@ def routing_pass(
 ) -> tuple[Tensor, ...]:
     """Returns the sum and the mass, then the variance and the couplings if they are asked for."""
     with without_autocast(x):
-        u = _votes(votes, working(real_only(x, mask)), weight, offset, outputs)
+        u = _votes(votes, working(zero_masked(x, mask)), weight, offset, outputs)
         logits = u.new_zeros(u.shape[:3]) if query is None else _scores(_keys(u, key, key_c), query, precision)
         if prior is not None:
             logits = logits + prior.to(u.dtype)
@@ -37,7 +37,7 @@ def routing_pass(
         if detach:
             coupling = coupling.detach()
         if gate is not None:
-            coupling = coupling * real_only(gate, mask).to(u.dtype)[..., None]
+            coupling = coupling * zero_masked(gate, mask).to(u.dtype)[..., None]
         results = [_weighted_sum(coupling, u), coupling.sum(1)]
         if variance:
             results.append(_variance(coupling, u))

@@ -12,14 +12,14 @@ namespace absacap {
 
 using Index = std::int64_t;
 
-enum class Type { none, integer, real, float32, bfloat16, float16, int64, boolean, text };
+enum class Type { none, integer, number, float32, bfloat16, float16, int64, boolean, text };
 
 // A number, a string or a contiguous tensor.
 struct Argument {
   std::string_view name;
   Type type = Type::none;
   Index integer = 0;  // the value, or the number of elements or characters
-  double real = 0;
+  double number = 0;
   void* data = nullptr;
 };
 
@@ -47,7 +47,7 @@ class Arguments {
   const int threads;
 
   Index integer(Name name) const { return of_type(name, Type::integer).integer; }
-  double real(Name name) const { return of_type(name, Type::real).real; }
+  double number(Name name) const { return of_type(name, Type::number).number; }
   bool flag(Name name) const { return integer(name) != 0; }
   Index size(Name name) const {
     const Index value = integer(name);

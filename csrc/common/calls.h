@@ -11,7 +11,7 @@ struct SquashCall {
 
   const Arguments& in;
   Index outer = in.size("outer"), width = in.size("width"), inner = in.size("inner");
-  double c = in.real("c");
+  double c = in.number("c");
   Array x = in.array("x", {outer, width, inner});
   Array grad = in.array("grad_result", {outer, width, inner}, optional);  // only in backward
   Array out = in.array(grad ? "grad_x" : "result", {outer, width, inner});
@@ -37,7 +37,7 @@ struct RoutingCall {
   const Arguments& in;
   Index B = in.size("B"), I = in.size("I"), J = in.size("J"), D = in.size("D");
   Index passes = in.size("iterations");
-  double c = in.real("c");
+  double c = in.number("c");
   bool accumulate = in.flag("accumulate"), detach = in.flag("detach");
   Probe probe = in.choice<Probe>("probe", {"raw", "squash", "unit"});
   const std::uint8_t* mask = in.mask("mask", {B, I});

@@ -23,7 +23,7 @@ struct RoutingPass {
   VoteKind votes = in.choice<VoteKind>("votes", {"given", "dense", "shared", "tied", "pose"});
   Axis softmax_over = in.choice<Axis>("softmax_over", {"outputs", "inputs", "none"});
   KeyKind key = in.choice<KeyKind>("key", {"raw", "unit", "squash"});
-  double key_c = in.real("key_c");
+  double key_c = in.number("key_c");
   bool variance = in.flag("with_variance"), detach = in.flag("detach");
 
   // Votes with weights are [a,b] matrices times [b,c] ones. Only poses have more than one row.

@@ -39,7 +39,7 @@ class TensorReader {
   Argument read(std::string_view name, py::handle value) const {
     if (value.is_none()) return {name};
     if (PyLong_Check(value.ptr())) return {name, Type::integer, value.cast<Index>()};
-    if (PyFloat_Check(value.ptr())) return {name, Type::real, 0, value.cast<double>()};
+    if (PyFloat_Check(value.ptr())) return {name, Type::number, 0, value.cast<double>()};
     if (PyUnicode_Check(value.ptr())) {
       const std::string_view text = characters(value);
       return {name, Type::text, static_cast<Index>(text.size()), 0, const_cast<char*>(text.data())};

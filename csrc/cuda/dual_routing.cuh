@@ -21,7 +21,7 @@ struct RoutingParams {
 
   __host__ DEVICE Index steps() const { return 2 * Index(passes) - 1; }
   DEVICE float* trail_at(Index step) const { return trail + (blockIdx.x * steps() + step) * (J * D); }
-  DEVICE bool is_real(int i) const { return !mask || mask[Index(blockIdx.x) * I + i]; }
+  DEVICE bool is_present(int i) const { return !mask || mask[Index(blockIdx.x) * I + i]; }
 };
 
 struct RoutingForwardParams {
@@ -69,9 +69,10 @@ struct Layout {
 struct Sample {
   Matrices q, w_out;  // one [I,H]; J of [H,D]
   float *sums, *keys;
-  float *rescaled, *cooled;  // [J,D] each, and adjacent: a function of the sums or their gradient; keys / temperature
-  float* middle;             // rows of H
-  float* weights;            // rows of I
+  float *rescaled,
+      *scaled_down;  // [J,D] each, and adjacent: a function of the sums or their gradient; keys / temperature
+  float* middle;     // rows of H
+  float* weights;    // rows of I
 
   DEVICE Sample(const RoutingParams& r, const Layout& at)
       : q{shared_memory + at.q, 1, r.I, r.H, 0, odd_stride(r.H), 1},
@@ -79,7 +80,7 @@ struct Sample {
         sums(shared_memory + at.sums),
         keys(shared_memory + at.keys),
         rescaled(shared_memory + at.outer),
-        cooled(rescaled + r.J * r.D),
+        scaled_down(rescaled + r.J * r.D),
         middle(shared_memory + at.middle),
         weights(shared_memory + at.weights) {
     const Index first = Index(blockIdx.x) * r.I;
@@ -103,14 +104,14 @@ DEVICE void rescale_sums(const RoutingParams& r, const Sample& s, int t, const f
   __syncthreads();
 }
 
-// Sets keys[at] = key(at). A long key times a long prediction would overflow, so the cooled keys are divided by a
+// Sets keys[at] = key(at). A long key times a long prediction would overflow, so the scaled-down keys are divided by a
 // power of two, the temperature, which this returns. It is 1 for ordinary keys.
 template <class F>
 DEVICE float set_keys(const RoutingParams& r, const Sample& s, F key) {
   bool huge = false;
   for_share(r.J * r.D, [&](int at) {
     const float value = key(at);
-    s.cooled[at] = s.keys[at] = value;
+    s.scaled_down[at] = s.keys[at] = value;
     huge |= fabsf(value) >= 0x1p20f;
   });
   if (!__syncthreads_or(huge)) return 1;
@@ -118,7 +119,7 @@ DEVICE float set_keys(const RoutingParams& r, const Sample& s, F key) {
 #pragma unroll 1
   for (int at = 0; at < r.J * r.D; ++at) largest = fmaxf(largest, fabsf(s.keys[at]));
   const float temperature = __uint_as_float(__float_as_uint(fminf(largest, 0x1p126f)) & 0x7f800000);
-  for_share(r.J * r.D, [&](int at) { s.cooled[at] /= temperature; });
+  for_share(r.J * r.D, [&](int at) { s.scaled_down[at] /= temperature; });
   __syncthreads();
   return temperature;
 }
@@ -135,7 +136,7 @@ DEVICE void score(const RoutingParams& r, const Sample& s, int rows) {
   __syncthreads();
 }
 
-// Turns one capsule's cooled logits, J values that lie I apart, into its couplings.
+// Turns one capsule's scaled-down logits, J values that lie I apart, into its couplings.
 DEVICE void softmax(const RoutingParams& r, float* logits, float temperature) {
   const int end = r.J * r.I;
   float most = logits[0], total = 0;
@@ -148,7 +149,7 @@ DEVICE void softmax(const RoutingParams& r, float* logits, float temperature) {
   for (int at = 0; at < end; at += r.I) logits[at] *= inverse;
 }
 
-// Turns a capsule's (couplings' gradients; cooled logits) into (couplings; logits' gradients).
+// Turns a capsule's (couplings' gradients; scaled-down logits) into (couplings; logits' gradients).
 DEVICE void softmax_backward(const RoutingParams& r, float* upper, float* lower, float temperature) {
   const int end = r.J * r.I;
   softmax(r, lower, temperature);
@@ -181,7 +182,7 @@ __global__ void __launch_bounds__(kMostRoutingThreads, 1) dual_routing_forward(c
       const float temperature = set_keys(r, s, [&](int at) {
         return saved_keys[at] = r.accumulate && t > 1 ? s.keys[at] + s.rescaled[at] : s.rescaled[at];
       });
-      to_middle(r, s, s.cooled, r.J);
+      to_middle(r, s, s.scaled_down, r.J);
       score(r, s, r.J);
       for_share(r.I, [&](int i) { softmax(r, s.weights + i, temperature); });
       scale = 1;
@@ -201,7 +202,7 @@ __global__ void __launch_bounds__(kMostRoutingThreads, 1) dual_routing_forward(c
   if (!f.coupling.data) return;
   for_share(r.I * r.J, [&](int at) {
     const int i = at / r.J, j = at - i * r.J;
-    store(f.coupling, b * r.I * r.J + at, r.is_real(i) ? s.weights[j * r.I + i] * scale : 0.f);
+    store(f.coupling, b * r.I * r.J + at, r.is_present(i) ? s.weights[j * r.I + i] * scale : 0.f);
   });
 }
 
@@ -273,7 +274,7 @@ __global__ void __launch_bounds__(kMostRoutingThreads, 1) dual_routing_backward(
   }
 
   if (!g.grad_q.data) return;
-  for_share(r.I * r.H, [&](int at) { store(g.grad_q, b * r.I * r.H + at, r.is_real(at / r.H) ? grad_q[at] : 0.f); });
+  for_share(r.I * r.H, [&](int at) { store(g.grad_q, b * r.I * r.H + at, r.is_present(at / r.H) ? grad_q[at] : 0.f); });
 }
 
 // The gradients of w_out, w_in and p in one launch. The longest sums come first, so that they start first.

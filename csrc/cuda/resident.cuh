@@ -23,10 +23,10 @@ DEVICE void stage_packs(float* to, const T* from, int rows, int columns, const s
     for (int k = 0; k < kAtOnce; ++k) {
       const int at = first + k * step, row = at / columns;
       if (at >= count) break;
-      const bool real = !mask || mask[row];
+      const bool present = !mask || mask[row];
       float* const slot = to + at + row * (odd_stride(columns) - columns);
 #pragma unroll
-      for (int n = 0; n < N; ++n) slot[n] = real ? widen(packs[k].at[n]) : 0.f;
+      for (int n = 0; n < N; ++n) slot[n] = present ? widen(packs[k].at[n]) : 0.f;
     }
   }
 }

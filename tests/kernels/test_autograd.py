@@ -14,10 +14,10 @@ from ..support.driver import (
     FLOAT32,
     Truth,
     assert_identical,
-    citizen_kernels,
-    citizens,
     differentiate,
     function,
+    integration_kernels,
+    integrations,
     output_of,
     over,
     run,
@@ -37,7 +37,7 @@ def test_frozen_inputs(target, case, dtype):
             truth(case, dtype).check(run(target, case, case.inputs(dtype), wanted))
 
 
-@over(CORE, FLOAT32, where=citizens)
+@over(CORE, FLOAT32, where=integrations)
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_without_gradients(target, case, dtype, mode):
     with mode():
@@ -48,7 +48,7 @@ def test_without_gradients(target, case, dtype, mode):
     truth(case, dtype).check(outcome)
 
 
-@over(ONE_OF_EACH, FLOAT32, where=citizens)
+@over(ONE_OF_EACH, FLOAT32, where=integrations)
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_activation_checkpointing(target, case, dtype, reentrant):
     def call(*floats):
@@ -62,13 +62,13 @@ def test_activation_checkpointing(target, case, dtype, reentrant):
     assert_identical(found, {name: direct[name] for name in found})
 
 
-@over([*ONE_OF_EACH, find("dual_routing", "detach")], FLOAT32, where=citizens)
+@over([*ONE_OF_EACH, find("dual_routing", "detach")], FLOAT32, where=integrations)
 def test_a_pickled_and_copied_call(target, case, dtype):
     call = copy.deepcopy(pickle.loads(pickle.dumps(function(target, case))))
     truth(case, dtype).check(differentiate(call, case.inputs(dtype, target.device), case.floats))
 
 
-@over(ONE_OF_EACH, FLOAT32, where=citizen_kernels)
+@over(ONE_OF_EACH, FLOAT32, where=integration_kernels)
 def test_the_result_may_be_changed_in_place(target, case, dtype):
     def doubled(call):
         return lambda **inputs: output_of(call(**inputs)).mul_(2)
@@ -78,7 +78,7 @@ def test_the_result_may_be_changed_in_place(target, case, dtype):
     expected.check(differentiate(doubled(function(target, case)), inputs, case.floats))
 
 
-@over([case for case in ONE_OF_EACH if case.op != "local_context_mask"], FLOAT32, where=citizen_kernels)
+@over([case for case in ONE_OF_EACH if case.op != "local_context_mask"], FLOAT32, where=integration_kernels)
 def test_an_input_changed_before_backward_raises(target, case, dtype):
     inputs = case.inputs(dtype, target.device)
     leaf = inputs[case.first].requires_grad_()
@@ -100,14 +100,14 @@ def _gradient_of(call, case):
     return gradient
 
 
-@over(SMOOTH + [case.with_options(rule=DETACHED) for case in SMOOTH if case.op in ROUTING], FLOAT32, where=citizens)
+@over(SMOOTH + [case.with_options(rule=DETACHED) for case in SMOOTH if case.op in ROUTING], FLOAT32, where=integrations)
 def test_double_backward(target, case, dtype):
     inputs = case.inputs(dtype, target.device)
     expected = Truth.of(case, inputs, transform=lambda call: _gradient_of(call, case))
     expected.check(differentiate(_gradient_of(function(target, case), case), inputs, case.floats))
 
 
-@over([find("prediction_vectors", "ragged").resized(B=3, I=3, K=3, H=3, J=3, D=3)], FLOAT32, where=citizens)
+@over([find("prediction_vectors", "ragged").resized(B=3, I=3, K=3, H=3, J=3, D=3)], FLOAT32, where=integrations)
 def test_double_backward_with_one_tensor_passed_thrice(target, case, dtype):
     def transform(call):
         return _gradient_of(lambda p, **others: call(p=p, w_in=p, w_out=p + others["w_in"] * others["w_out"]), case)
@@ -117,7 +117,7 @@ def test_double_backward_with_one_tensor_passed_thrice(target, case, dtype):
     expected.check(differentiate(transform(function(target, case)), inputs, case.floats))
 
 
-@over(SMOOTH, FLOAT32, where=citizens)
+@over(SMOOTH, FLOAT32, where=integrations)
 def test_a_gradient_penalty_on_an_l1_loss(target, case, dtype):
     """The second backward hands the op autograd's zero tensor, which has no storage."""
 
@@ -159,7 +159,7 @@ TRANSFORMS = {
 }
 
 
-@over(SMOOTH, FLOAT32, where=citizens)
+@over(SMOOTH, FLOAT32, where=integrations)
 @pytest.mark.parametrize("name", TRANSFORMS)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, as forward mode loads
 def test_function_transforms(target, case, dtype, name):
@@ -191,7 +191,7 @@ def test_autocast_takes_mixed_dtypes(target, case, dtype, first_is_half):
     truth(case, dtype).check({name: tensor.to(dtype) for name, tensor in outcome.items()})
 
 
-@over(ONE_OF_EACH, FLOAT32, where=citizens)
+@over(ONE_OF_EACH, FLOAT32, where=integrations)
 def test_autocast_leaves_float32_alone(target, case, dtype):
     def call(**inputs):
         with torch.autocast(target.device):
@@ -200,7 +200,7 @@ def test_autocast_leaves_float32_alone(target, case, dtype):
     truth(case, dtype).check(run(target, case, case.inputs(dtype), call=call))
 
 
-@over([find("guided_routing", "masked")], FLOAT32, where=citizens)
+@over([find("guided_routing", "masked")], FLOAT32, where=integrations)
 def test_a_scale_that_is_a_number(target, case, dtype):
     inputs, wanted = case.inputs(dtype, target.device), [name for name in case.floats if name != "scale"]
     call = function(target, case)

@@ -13,7 +13,7 @@ from absacap_kernels.core import dispatch
 from absacap_kernels.cpu import native
 
 from ..support.cases import CASES, CORE, ONE_OF_EACH, find
-from ..support.driver import FLOAT32, citizen_kernels, differentiate, function, over, run, serves, truth
+from ..support.driver import FLOAT32, differentiate, function, integration_kernels, over, run, serves, truth
 from ..support.harness import servers
 from ..support.machine import expected_instruction_sets
 from ..support.operands import OPS
@@ -114,7 +114,7 @@ def test_auto_warns_when_a_limit_keeps_a_large_call_from_the_kernels(monkeypatch
         function(AUTO, case)(**case.inputs())
 
 
-@over([find("dual_routing", "masked")], FLOAT32, where=citizen_kernels)
+@over([find("dual_routing", "masked")], FLOAT32, where=integration_kernels)
 def test_an_explicit_back_end_says_why_it_cannot_serve(target, case, dtype):
     for other in [*ONE_OF_EACH, find("dual_routing", "prior")]:
         with pytest.raises(RuntimeError, match=f"backend='{target.backend}' cannot serve {other.kernel}: float64"):

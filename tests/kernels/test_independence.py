@@ -97,12 +97,12 @@ def test_tokens_that_are_padding_or_outside_the_context(target, case, dtype):
 
 @over([case for case in MASKED if case.core or case.name == "softmax-over-inputs"], FLOAT32)
 def test_padding_is_as_if_absent(target, case, dtype):
-    case, real, axis = case.without_coupling(), 6, case.axes["mask"][1]
-    padded = case.inputs(dtype) | {"mask": (torch.arange(case.sizes[axis]) < real).repeat(case.sizes["B"], 1)}
+    case, length, axis = case.without_coupling(), 6, case.axes["mask"][1]
+    padded = case.inputs(dtype) | {"mask": (torch.arange(case.sizes[axis]) < length).repeat(case.sizes["B"], 1)}
 
     def cut(tensors):
         axes = {name: case.axes.get(name, "").find(axis) for name in tensors}
-        return {name: t if axes[name] < 0 else t.narrow(axes[name], 0, real) for name, t in tensors.items()}
+        return {name: t if axes[name] < 0 else t.narrow(axes[name], 0, length) for name, t in tensors.items()}
 
     Truth.of(case, cut(padded) | {"mask": None}).check(cut(run(target, case, padded)))
 

@@ -165,8 +165,8 @@ def test_each_gradient_alone_and_no_gradient(target, layer):
 @over(PADDED)
 def test_padding_is_never_read(target, layer):
     inputs = inputs_of(layer)
-    real = inputs["mask"] if layer.kind == "linear" else torch.arange(layer.n) < inputs["lengths"][:, None]
-    poisoned = inputs | {"x": inputs["x"].where(real[..., None], torch.nan)}
+    present = inputs["mask"] if layer.kind == "linear" else torch.arange(layer.n) < inputs["lengths"][:, None]
+    poisoned = inputs | {"x": inputs["x"].where(present[..., None], torch.nan)}
     assert_identical(run(target, layer, poisoned), run(target, layer, inputs))
 
 

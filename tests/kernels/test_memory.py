@@ -14,7 +14,7 @@ from bench.ops.contenders import OURS, Settings
 from bench.ops.peaks import peak_bytes
 
 from ..support.cases import CORE, find
-from ..support.driver import FLOAT32, Truth, citizens, function, kernels, over
+from ..support.driver import FLOAT32, Truth, function, integrations, kernels, over
 from ..support.operands import ROUTING
 
 # For each op, the products of sizes that must be no term of what it saves.
@@ -47,7 +47,7 @@ def _term(target, case, axes):
     return total
 
 
-@over([case for case in CORE if case.op in FORBIDDEN], FLOAT32, where=citizens)
+@over([case for case in CORE if case.op in FORBIDDEN], FLOAT32, where=integrations)
 def test_only_the_reference_saves_the_large_intermediates(target, case, dtype):
     for axes in FORBIDDEN[case.op]:
         assert (_term(target, case, axes) == 0) == kernels(target), axes
@@ -82,7 +82,7 @@ def _untouched_zeros(shape, dtype):
         find("pooled_attention", "defaults").resized(N=1, m=2**14, n=3, d=32),
     ],
     [torch.bfloat16],
-    where=lambda target: target.citizen and target.backend == "cpu",
+    where=lambda target: target.integration and target.backend == "cpu",
 )
 def test_a_sample_that_starts_beyond_element_2_to_the_31(target, case, dtype):
     """Forward only, since a gradient of that size would really take 4 GiB."""

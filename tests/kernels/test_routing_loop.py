@@ -10,7 +10,7 @@ from absacap_kernels import RoutingRule, dynamic_routing
 from absacap_kernels.rules import RULES
 
 from ..support.cases import OVER_INPUTS, find
-from ..support.driver import FLOAT32, Truth, citizens, differentiate, function, over, quick, run, truth
+from ..support.driver import FLOAT32, Truth, differentiate, function, integrations, over, quick, run, truth
 from ..support.operands import ROUTING
 
 
@@ -31,7 +31,7 @@ def test_a_rule_that_replaces_logits_forgets_its_prior(accumulate, second):
     assert couplings == pytest.approx([0.75, second])
 
 
-@over(each_op("masked", "gate-and-bias", "prior-replaced", "batch-logits-masked"), FLOAT32, where=citizens)
+@over(each_op("masked", "gate-and-bias", "prior-replaced", "batch-logits-masked"), FLOAT32, where=integrations)
 @pytest.mark.parametrize("leading", [(), (2, 3), (1, 0, 2)], ids=str)
 def test_any_leading_dimensions(target, case, dtype, leading):
     def call(**inputs):
@@ -69,7 +69,7 @@ def test_votes_whose_sum_overflows_half_precision(target, case, dtype):
 @over(
     [replace(find("dual_routing", "gate-and-bias"), mask="holes"), find("dense_routing", "batch-logits")],
     [torch.bfloat16],
-    where=citizens,
+    where=integrations,
 )
 def test_autocast_takes_float32_weights(target, case, dtype):
     def call(**inputs):
@@ -83,7 +83,7 @@ def test_autocast_takes_float32_weights(target, case, dtype):
     Truth.rounded(case, case.inputs(dtype)).check({name: tensor.to(dtype) for name, tensor in outcome.items()})
 
 
-@over([find("dual_routing", "gate-and-bias").with_options(iterations=2)], FLOAT32, where=citizens)
+@over([find("dual_routing", "gate-and-bias").with_options(iterations=2)], FLOAT32, where=integrations)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_the_loop_compiles_to_one_graph(target, case, dtype):
     torch.compiler.reset()

@@ -9,7 +9,7 @@ import torch
 from absacap_kernels import Votes, routing_pass
 
 from ..support.cases import CORE, find
-from ..support.driver import FLOAT32, Truth, citizens, error, function, over, run, upstream_for, widened
+from ..support.driver import FLOAT32, Truth, error, function, integrations, over, run, upstream_for, widened
 from ..support.operands import unjoined_pass
 
 KINDS = ("given", "dense", "shared", "tied", "pose")
@@ -143,7 +143,7 @@ def test_what_is_not_asked_for_is_none():
     assert routing_pass(votes, variance=True).coupling is routing_pass(votes, return_coupling=True).variance is None
 
 
-@over([*PASS_CORE, find("routing_pass", "dual-masked")], FLOAT32, where=citizens)
+@over([*PASS_CORE, find("routing_pass", "dual-masked")], FLOAT32, where=integrations)
 def test_several_leading_dimensions(target, case, dtype):
     def call(**inputs):
         split = {name: inputs[name].unflatten(0, (2, 3)) for name, axes in case.axes.items() if axes[0] == "B"}

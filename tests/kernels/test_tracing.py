@@ -14,11 +14,11 @@ from ..support.cases import CORE, ONE_OF_EACH, find
 from ..support.driver import (
     FLOAT32,
     Truth,
-    citizen_kernels,
-    citizens,
     differentiate,
     fresh_memory_is_nan,
     function,
+    integration_kernels,
+    integrations,
     kernels,
     output_of,
     over,
@@ -79,7 +79,7 @@ class _Recorder(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-@over([*ONE_OF_EACH, find("dual_routing", "shared")], FLOAT32, where=citizen_kernels)
+@over([*ONE_OF_EACH, find("dual_routing", "shared")], FLOAT32, where=integration_kernels)
 def test_opcheck(target, case, dtype):
     with _Recorder() as recorder:
         _check(Positional(target, case), target, case)
@@ -91,7 +91,7 @@ def test_opcheck(target, case, dtype):
     torch.library.opcheck(backward, constants, test_utils=("test_schema", "test_faketensor"))
 
 
-@over(ONE_OF_EACH, FLOAT32, where=citizens)
+@over(ONE_OF_EACH, FLOAT32, where=integrations)
 def test_one_compiled_graph_serves_every_size(target, case, dtype):
     if not kernels(target) and case.op in ROUTING:
         case = case.with_options(iterations=2)  # the reference's passes are unrolled, and slow to trace
@@ -101,7 +101,7 @@ def test_one_compiled_graph_serves_every_size(target, case, dtype):
         _check(compiled, target, _distinct_sizes(case, 2))
 
 
-@over([find("squash", "ragged")], FLOAT32, where=citizen_kernels)
+@over([find("squash", "ragged")], FLOAT32, where=integration_kernels)
 def test_inductor_with_auto_and_strided_inputs(target, case, dtype):
     """One graph holds every op, as Inductor is slow to start."""
 
@@ -124,7 +124,7 @@ def test_inductor_with_auto_and_strided_inputs(target, case, dtype):
         truth(case, dtype).check({name: tensor.detach().cpu() for name, tensor in outcome.items()})
 
 
-@over(ONE_OF_EACH, FLOAT32, where=citizens)
+@over(ONE_OF_EACH, FLOAT32, where=integrations)
 def test_export_with_a_dynamic_batch(target, case, dtype):
     example, shapes, batch = _example(target, case), torch.export.ShapesCollection(), torch.export.Dim.DYNAMIC
     for tensor, axes in zip(example, case.axes.values(), strict=True):
@@ -140,7 +140,7 @@ def test_export_with_a_dynamic_batch(target, case, dtype):
     _check(program.module(), target, case.resized(B=7))
 
 
-@over(CORE, FLOAT32, where=citizens)
+@over(CORE, FLOAT32, where=integrations)
 def test_make_fx_of_forward_and_backward(target, case, dtype):
     def step(*tensors):
         output = output_of(Positional(target, case)(*tensors))
@@ -155,7 +155,7 @@ def test_make_fx_of_forward_and_backward(target, case, dtype):
     truth(case, dtype).check({name: result.cpu() for name, result in zip(names, results, strict=True)})
 
 
-@over(CORE, FLOAT32, where=citizens)
+@over(CORE, FLOAT32, where=integrations)
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning")
 def test_jit_trace(target, case, dtype):
     file = io.BytesIO()
@@ -164,7 +164,7 @@ def test_jit_trace(target, case, dtype):
     _check(torch.jit.load(file), target, case.resized(B=7))
 
 
-@over([find("dual_routing", "masked")], FLOAT32, where=citizen_kernels)
+@over([find("dual_routing", "masked")], FLOAT32, where=integration_kernels)
 def test_a_recorded_graph_still_checks_its_arguments(target, case, dtype):
     p, w_in, w_out, mask = example = _example(target, case)
     graph = make_fx(Positional(target, case))(*example)
@@ -190,8 +190,8 @@ def test_meta_tensors(case):
     _check_shapes_alone(call, case, case.inputs(torch.bfloat16, "meta"), torch.bfloat16)
 
 
-@over(CORE, [torch.bfloat16], where=citizen_kernels)
+@over(CORE, [torch.bfloat16], where=integration_kernels)
 def test_fake_tensors(target, case, dtype):
-    real = case.inputs(dtype, target.device)
-    inputs = tree_map_only(torch.Tensor, FakeTensorMode().from_tensor, real)
+    concrete = case.inputs(dtype, target.device)
+    inputs = tree_map_only(torch.Tensor, FakeTensorMode().from_tensor, concrete)
     _check_shapes_alone(function(target, case), case, inputs, dtype)

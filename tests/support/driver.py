@@ -21,8 +21,8 @@ LEAST_BOUND, TIMES_PLAIN = 1e-5, 3
 FLOAT32 = (torch.float32,)
 
 
-def citizens(target):
-    return target.citizen
+def integrations(target):
+    return target.integration
 
 
 def kernels(target):
@@ -33,8 +33,8 @@ def quick(target):
     return not target.slow
 
 
-def citizen_kernels(target):
-    return citizens(target) and kernels(target)
+def integration_kernels(target):
+    return integrations(target) and kernels(target)
 
 
 def serves(target, case, dtype):

@@ -47,19 +47,21 @@ def dynamic_routing(
 ):
     if isinstance(rule, str):
         rule = SimpleNamespace(**dict(zip(("c", "accumulate", "probe"), _RULES[rule], strict=True)), **_CLASSIC)
-    real = u_hat.new_ones(u_hat.shape[:2], dtype=torch.bool) if mask is None else mask
+    present = u_hat.new_ones(u_hat.shape[:2], dtype=torch.bool) if mask is None else mask
     logits = u_hat.new_zeros(u_hat.shape[:3]) + (0 if prior is None else prior)
     for _ in range(iterations):
         if rule.softmax_over == "inputs":
-            left_out = ~real & real.any(1, keepdim=True)
+            left_out = ~present & present.any(1, keepdim=True)
             coupling = torch.where(left_out[..., None], -torch.inf, logits).softmax(1)
         else:
             coupling = logits.softmax(2)
-        coupling = (coupling.detach() if rule.detach else coupling) * (real if gate is None else real * gate)[..., None]
+        coupling = (coupling.detach() if rule.detach else coupling) * (present if gate is None else present * gate)[
+            ..., None
+        ]
         s = (coupling[..., None] * u_hat).sum(1) + bias
         agreement = (u_hat * _activate(s, rule.probe, rule)[:, None]).sum(3)
         if rule.batch_logits:
-            agreement = (agreement * real[..., None]).sum(0).div(max(len(u_hat), 1)).expand_as(agreement)
+            agreement = (agreement * present[..., None]).sum(0).div(max(len(u_hat), 1)).expand_as(agreement)
         logits = logits + agreement if rule.accumulate else agreement
     v = _activate(s, rule.activation, rule)
     return (v, coupling.detach()) if return_coupling else v
@@ -102,15 +104,15 @@ def routing_pass(
     """Returns sum, mass and any variance side by side."""
     u = _build_votes(**factors)
     logits = u.new_zeros(u.shape[:3]) + (0 if prior is None else prior)
-    real = ~logits.isneginf() if mask is None else ~logits.isneginf() & mask[..., None]
+    present = ~logits.isneginf() if mask is None else ~logits.isneginf() & mask[..., None]
     if query is not None:
         keys = u if key == "raw" else _unit(u) if key == "unit" else squash(u, key)
         terms = keys * query[:, None] if precision is None else -precision[:, None] * (keys - query[:, None]) ** 2
         logits = logits + terms.sum(3)
     if softmax_over is not None:
         axis = {"inputs": 1, "outputs": 2}[softmax_over]
-        logits = logits.where(real, -torch.inf).where(real.any(axis, keepdim=True), 0).softmax(axis)
-    coupling = (logits.detach() if detach else logits).where(real, 0) * (1 if gate is None else gate[..., None])
+        logits = logits.where(present, -torch.inf).where(present.any(axis, keepdim=True), 0).softmax(axis)
+    coupling = (logits.detach() if detach else logits).where(present, 0) * (1 if gate is None else gate[..., None])
     results = [(coupling[..., None] * u).sum(1), coupling.sum(1)[..., None]]
     if variance:
         total, mass = results
@@ -127,10 +129,10 @@ def local_context_mask(x, start, length, window):
 
 
 def guided_routing(x, aspect, guide, w_aspect, w_guide, scale, mask, keep=1):
-    real = x.new_ones(x.shape[:2], dtype=torch.bool) if mask is None else mask
+    present = x.new_ones(x.shape[:2], dtype=torch.bool) if mask is None else mask
     p = squash(x, 1)
     logits = (p @ w_aspect * squash(aspect, 1)[:, None]).sum(2)
-    u = torch.where(~real & real.any(1, keepdim=True), -torch.inf, logits).softmax(1) * real
+    u = torch.where(~present & present.any(1, keepdim=True), -torch.inf, logits).softmax(1) * present
     w = (p @ w_guide @ squash(guide, 1).T).softmax(2)
     return squash(keep * scale * (w[..., None] * u[..., None, None] * p[:, :, None]).sum(1), 1)
 

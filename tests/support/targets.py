@@ -31,7 +31,7 @@ class Target:
         select: Makes a context, entered around each test, in which `backend` means this target. It calls
             `pytest.skip` where the hardware is absent. A back end that ought to be there must fail instead.
         takes: Whether to run a case in a dtype. Tests also ask it about resized variants of the table's cases.
-        citizen: Also goes through opcheck, the compilers, the tracers and the autograd modes. One target for each
+        integration: Also goes through opcheck, the compilers, the tracers and the autograd modes. One target for each
             back end and device is enough, as those test the launchers and not the kernels.
         threaded: Splits its work by `torch.get_num_threads()`.
         slow: An interpreter, which is spared the tests that would tell nothing more about it.
@@ -44,7 +44,7 @@ class Target:
     device: str = "cpu"
     select: Callable[[], AbstractContextManager] = nullcontext
     takes: Callable[..., bool] = lambda case, dtype: True
-    citizen: bool = False
+    integration: bool = False
     threaded: bool = False
     slow: bool = False
     examples: int = 5
@@ -54,7 +54,7 @@ class Target:
 def _instruction_set(name):
     select = partial(mock.patch.object, native, "instruction_set", name)
     return Target(
-        name, "cpu", select=select, citizen=name == expected_instruction_sets()[-1], threaded=True, examples=40
+        name, "cpu", select=select, integration=name == expected_instruction_sets()[-1], threaded=True, examples=40
     )
 
 
@@ -64,8 +64,8 @@ def _in_harness(name, command, **fields):
 
 
 TARGETS = [
-    Target("reference", "reference", citizen=True, examples=15),
-    Target("portable", "portable", citizen=True, examples=15),
+    Target("reference", "reference", integration=True, examples=15),
+    Target("portable", "portable", integration=True, examples=15),
     *map(_instruction_set, expected_instruction_sets()),
     _in_harness("sanitized", servers.sanitized_narrow),
     _in_harness("sanitized-16-lanes", servers.sanitized_16_lanes),
@@ -81,13 +81,13 @@ TARGETS = [
         examples=2,
         marks=(_TOOLCHAIN,),
     ),
-    Target("triton-gpu", "triton", "cuda", select=triton.real_gpu, citizen=True, marks=_ON_GPU),
+    Target("triton-gpu", "triton", "cuda", select=triton.real_gpu, integration=True, marks=_ON_GPU),
     Target(
         "cuda-emulator",
         "cuda",
         select=emulation.emulated,
         takes=cuda.within_limits,
-        citizen=True,
+        integration=True,
         examples=15,
         marks=(_TOOLCHAIN,),
     ),
@@ -97,7 +97,7 @@ TARGETS = [
         "cuda",
         select=cuda.real_gpu,
         takes=cuda.within_limits,
-        citizen=True,
+        integration=True,
         examples=40,
         marks=_ON_GPU,
     ),

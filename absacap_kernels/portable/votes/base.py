@@ -48,16 +48,16 @@ class Votes(ABC):
         if floats >= votes:  # no intermediate is as large as all the votes
             most = min(most, max(_SMALL, self.samples * votes // 2))
         for rows in chunks(self.samples, floats, most):
-            real = None if mask is None else mask[rows]
-            self.loaded_from = keep_where(x[rows], real).float()
+            present = None if mask is None else mask[rows]
+            self.loaded_from = keep_where(x[rows], present).float()
             loaded = self.load(self.loaded_from)
-            yield rows, BuiltSweep(self, loaded) if built else self.factored(loaded), real
+            yield rows, BuiltSweep(self, loaded) if built else self.factored(loaded), present
 
-    def finish(self, rows: slice, sweep: Sweep, real: Tensor | None) -> None:
+    def finish(self, rows: slice, sweep: Sweep, present: Tensor | None) -> None:
         """After a chunk's last pull."""
         grad = self.load_backward(self.loaded_from, sweep.gradient())
         if self.x.grad is not None and grad is not None:
-            keep_where(grad, real, out=self.x.grad[rows])
+            keep_where(grad, present, out=self.x.grad[rows])
 
     def _built_cost(self, passes: int) -> float:
         """Of forward and backward, for one input and one output."""

@@ -16,7 +16,7 @@ inline void dropout(const Arguments& in) {
   const Index count = in.size("elements");
   const float* x = in.floats("x", {count});
   const Index* key = in.indices("key", {2});
-  const double p = in.real("p");
+  const double p = in.number("p");
   const std::uint32_t threshold = p * 0x1p32, inner = key[0], outer = key[1];
   const float scale = 1 / (1 - p);
   float* y = in.floats("result", {count});

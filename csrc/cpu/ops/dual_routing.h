@@ -70,7 +70,7 @@ struct DualForward {
     d.to_middle(all_keys, d.state, output_keys, s.count);
     for (Index n = 0, b = s.first; n < s.count; ++n, ++b) {
       float* keys = all_keys + n * d.state;
-      const float multiplier = cool(keys, keys, d.state);
+      const float multiplier = scale_down(keys, keys, d.state);
       d.split(s).sum(d.mixture(t, b), d.state, [&](Index begin, Index end, float* mixture) {
         [[maybe_unused]] const FlushSubnormals flush;
         const Buffer transposed(H * stride), coupling(J * stride);
@@ -104,8 +104,8 @@ struct DualBackward {
 
   void pass_backward(Samples s, Index t, const float* output_keys, const float* grad_sums, float* grad_keys) const {
     const Index J = d.J, H = d.H, stride = d.stride, state = d.state;
-    // Per sample [cooled keys; mixtures' gradients; keys]. The first two make the logits and the couplings' gradients,
-    // and the last two take couplings and logits' gradients to q's gradient, in one product each.
+    // Per sample [scaled-down keys; mixtures' gradients; keys]. The first two make the logits and the couplings'
+    // gradients, and the last two take couplings and logits' gradients to q's gradient, in one product each.
     const Buffer stacks(s.count * 3 * state);
     d.to_middle(stacks + state, 3 * state, grad_sums, s.count);
     d.to_middle(stacks + 2 * state, 3 * state, output_keys, s.count);
@@ -113,7 +113,7 @@ struct DualBackward {
     float* const grad_middle = grad_middle_keys + (t * r.B + s.first) * state;
     for (Index n = 0, b = s.first; n < s.count; ++n, ++b) {
       float* stack = stacks + n * 3 * state;
-      const float multiplier = cool(stack, stack + 2 * state, state);
+      const float multiplier = scale_down(stack, stack + 2 * state, state);
       d.split(s).sum(grad_middle + n * state, state, [&](Index begin, Index end, float* sum) {
         [[maybe_unused]] const FlushSubnormals flush;
         const Buffer transposed(H * stride), weights(height * stride);

@@ -23,13 +23,13 @@ struct Guided {
   KeyMap aspect_map() const { return {in.threads, aspect, w_aspect, B, D}; }
   KeyMap guide_map() const { return {in.threads, guide, w_guide, J, D}; }
 
-  // Calls visit(first, count, real) for sample b's runs of real and of masked tokens, none longer than `longest`.
+  // Calls visit(first, count, present) for sample b's runs of real and of masked tokens, none longer than `longest`.
   template <class F>
   void for_runs(Index b, Index longest, F&& visit) const {
-    const auto is_real = [&](Index i) { return !mask || mask[b * n + i]; };
+    const auto is_present = [&](Index i) { return !mask || mask[b * n + i]; };
     for (Index first = 0, end = 0; first < n; first = end) {
-      while (end < std::min(n, first + longest) && is_real(end) == is_real(first)) ++end;
-      visit(first, end - first, is_real(first));
+      while (end < std::min(n, first + longest) && is_present(end) == is_present(first)) ++end;
+      visit(first, end - first, is_present(first));
     }
   }
 
@@ -94,8 +94,8 @@ class GuidedSample {
   void read_tokens(Index b, Index first_term) {
     Index runs = 0, start = 0;
     count_ = 0;
-    g_.for_runs(b, g_.n, [&](Index first, Index count, bool real) {
-      if (real) ++runs, start = first, count_ += count;
+    g_.for_runs(b, g_.n, [&](Index first, Index count, bool present) {
+      if (present) ++runs, start = first, count_ += count;
     });
     in_place_ = runs == 1 && D > 1;
     if (in_place_) {
@@ -104,8 +104,8 @@ class GuidedSample {
     }
     if (!in_place_) {
       float* to = squashed_;
-      g_.for_runs(b, g_.n, [&](Index first, Index count, bool real) {
-        if (!real) return;
+      g_.for_runs(b, g_.n, [&](Index first, Index count, bool present) {
+        if (!present) return;
         rescale_rows(Squash{1}, to, x_.read((b * g_.n + first) * D, count * D), nullptr, count, D);
         to += count * D;
       });
@@ -194,9 +194,9 @@ class GuidedSample {
   void write_grad_x(Index b, Array grad_x) const {
     const Window out(grad_x, kRun * D);
     Index packed = 0;
-    g_.for_runs(b, kRun, [&](Index first, Index count, bool real) {
+    g_.for_runs(b, kRun, [&](Index first, Index count, bool present) {
       const Index at = (b * g_.n + first) * D;
-      if (!real) return clear(grad_x, at, count * D);
+      if (!present) return clear(grad_x, at, count * D);
       float* const to = out.slot(at);
       const Left weights{weights_ + packed, 1, stride_};
       if (in_place_) {

@@ -11,7 +11,7 @@ namespace absacap::ISA {
 struct MarginLoss {
   const Arguments& in;
   Index B = in.size("B"), J = in.size("J"), D = in.size("D");
-  double m_pos = in.real("m_pos"), m_neg = in.real("m_neg"), down_weight = in.real("down_weight");
+  double m_pos = in.number("m_pos"), m_neg = in.number("m_neg"), down_weight = in.number("down_weight");
   double scale = in.text("reduction") == "mean" ? 1.0 / B : 1;
   bool per_sample = in.text("reduction") == "none";
   Array v = in.array("v", {B, J, D});

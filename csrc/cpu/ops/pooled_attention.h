@@ -29,9 +29,9 @@ struct Pooled {
   };
 
   Extent extent(Index b) const {
-    const Index queries = std::clamp<Index>(q_lengths[b], 0, m), real = std::clamp<Index>(k_lengths[b], 0, n);
-    const Range kept = starts ? context_rows(starts[b], lengths[b], window, n).within(0, real) : Range{0, real};
-    return {queries, kept.begin, kept.size(), real - kept.size()};
+    const Index queries = std::clamp<Index>(q_lengths[b], 0, m), present = std::clamp<Index>(k_lengths[b], 0, n);
+    const Range kept = starts ? context_rows(starts[b], lengths[b], window, n).within(0, present) : Range{0, present};
+    return {queries, kept.begin, kept.size(), present - kept.size()};
   }
 
   // `rows(extent)` is how many queries' worth of products a head takes.

@@ -3,9 +3,9 @@
 // than reading it back from memory. Threads split the input capsules, so each owns its part of the weights' gradient.
 #pragma once
 
-#include "dense.h"
 #include "../gemm/gemm.h"
 #include "../simd/softmax.h"
+#include "dense.h"
 
 namespace absacap::ISA {
 
@@ -45,11 +45,11 @@ class DenseLanes {
   }
 
   void pass(Samples, Index t, const float* keys, float* sums) const {
-    const Keys cooled = cool_keys(keys);
+    const Keys scaled_down = scale_down_keys(keys);
     sweep(sums, [&](Index block, Index begin, Index end, float* sum) {
       const Buffer u_hat(state * S), coupling(J * S);
       for (Index i = begin; i < end; ++i) {
-        agree<false>(block, i, cooled, nullptr, u_hat, coupling);
+        agree<false>(block, i, scaled_down, nullptr, u_hat, coupling);
         mix(sum, coupling, u_hat);
         if (r_.returns_coupling(t)) write_couplings(block, i, coupling);
       }
@@ -57,7 +57,7 @@ class DenseLanes {
   }
 
   void pass_backward(Samples, Index t, const float* keys, const float* grad_sums, float* grad_keys) const {
-    const Keys cooled = cool_keys(keys);
+    const Keys scaled_down = scale_down_keys(keys);
     const Buffer grads(blocks_ * state * S), unused(grad_keys ? 0 : s_.count * state);
     to_lanes(grads, grad_sums);
     sweep(grad_keys ? grad_keys : unused, [&](Index block, Index begin, Index end, float* sum) {
@@ -65,10 +65,10 @@ class DenseLanes {
       for (Index i = begin; i < end; ++i) {
         float* coupling = weights(block, i) + coupling_term(r_, t) * J * S;
         if (grad_keys) {
-          agree<true>(block, i, cooled, grads + block * state * S, u_hat, coupling);
+          agree<true>(block, i, scaled_down, grads + block * state * S, u_hat, coupling);
           mix(sum, coupling + J * S, u_hat);
         } else {
-          agree<false>(block, i, cooled, nullptr, u_hat, coupling);
+          agree<false>(block, i, scaled_down, nullptr, u_hat, coupling);
         }
       }
     });
@@ -143,11 +143,12 @@ class DenseLanes {
     }
   }
 
-  Keys cool_keys(const float* keys) const {
+  Keys scale_down_keys(const float* keys) const {
     Keys result{Buffer(blocks_ * state * S), Buffer::zeros(blocks_ * S)};
-    const Buffer cooled(s_.count * state);
-    for (Index n = 0; n < s_.count; ++n) result.multipliers[n] = cool(cooled + n * state, keys + n * state, state);
-    to_lanes(result.lanes, cooled);
+    const Buffer scaled_down(s_.count * state);
+    for (Index n = 0; n < s_.count; ++n)
+      result.multipliers[n] = scale_down(scaled_down + n * state, keys + n * state, state);
+    to_lanes(result.lanes, scaled_down);
     return result;
   }
 
@@ -203,8 +204,9 @@ class DenseLanes {
 
   // Writes capsule i's û [J·D, S] and couplings [J, S]; with kGradient, the logits' gradients follow those.
   template <bool kGradient>
-  void agree(Index block, Index i, const Keys& cooled, const float* grad_sums, float* u_hat, float* coupling) const {
-    const float* keys = cooled.lanes + block * state * S;
+  void agree(Index block, Index i, const Keys& scaled_down, const float* grad_sums, float* u_hat,
+             float* coupling) const {
+    const float* keys = scaled_down.lanes + block * state * S;
     float* grad_logits = kGradient ? coupling + J * S : nullptr;
     for (Index j = 0; j < J; ++j) {
       Vec logit[kVectors] = {}, grad[kVectors] = {};
@@ -220,7 +222,7 @@ class DenseLanes {
       }
     }
     Vec multipliers[kVectors];
-    UNROLL for (int v = 0; v < kVectors; ++v) multipliers[v] = load(cooled.multipliers + block * S + v * kLanes);
+    UNROLL for (int v = 0; v < kVectors; ++v) multipliers[v] = load(scaled_down.multipliers + block * S + v * kLanes);
     softmax_columns<kVectors>(coupling, grad_logits, J, S, multipliers);
   }
 

@@ -38,7 +38,7 @@ struct Routing : RoutingCall {
   Index first_live = detach ? passes - 1 : 0, first_routed = std::max<Index>(first_live, 1);
 
   Samples batch() const { return {0, B, in.threads}; }
-  bool is_real(Index b, Index i) const { return !mask || mask[b * I + i]; }
+  bool is_present(Index b, Index i) const { return !mask || mask[b * I + i]; }
   bool returns_coupling(Index t) const { return coupling && t == passes - 1; }
 };
 
@@ -89,7 +89,7 @@ inline void write_uniform_coupling(const Routing& r, Samples s) {
   const Buffer row(r.J);
   for (Index b = s.first; b < s.first + s.count; ++b) {
     for (Index i = 0; i < r.I; ++i) {
-      fill(row, r.J, r.is_real(b, i) ? 1.f / r.J : 0);
+      fill(row, r.J, r.is_present(b, i) ? 1.f / r.J : 0);
       write(r.coupling, (b * r.I + i) * r.J, row, r.J);
     }
   }

@@ -23,7 +23,7 @@ struct Tile {
 // Zeroes the masked ones among `count` rows, of which the first is capsule `first` of sample b.
 inline void clear_masked(const Routing& r, Index b, Index first, Index count, float* rows, Index width) {
   for (Index i = 0; r.mask && i < count; ++i) {
-    if (!r.is_real(b, first + i)) fill(rows + i * width, width, 0);
+    if (!r.is_present(b, first + i)) fill(rows + i * width, width, 0);
   }
 }
 

@@ -44,15 +44,15 @@ class Votes {
   }
 
   void pass(Samples s, Index t, const float* keys, float* sums) const {
-    const Buffer cooled(r_.state);
-    const float multiplier = cool(cooled, keys, r_.state);
+    const Buffer scaled_down(r_.state);
+    const float multiplier = scale_down(scaled_down, keys, r_.state);
     // A sample that fits in L2 leaves the memory idle after its first pass.
     const bool fetches_next_sample = t + 1 == r_.passes && r_.I * r_.state <= (1 << 18);
     split(s).sum(sums, r_.state, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
       const Buffer coupling(r_.J * tile_);
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
-        agree(coupling, tile, cooled, fetches_next_sample ? r_.I : tile_);
+        agree(coupling, tile, scaled_down, fetches_next_sample ? r_.I : tile_);
         softmax_tile(coupling, nullptr, r_.J, tile_, tile.columns, multiplier);
         mix(sum, coupling, tile);
         if (r_.returns_coupling(t)) write_coupling(r_, s.first, tile, coupling, tile_);
@@ -61,14 +61,14 @@ class Votes {
   }
 
   void pass_backward(Samples s, Index t, const float* keys, const float* grad_sums, float* grad_keys) const {
-    const Buffer cooled(r_.state), unused(grad_keys ? 0 : r_.state);
-    const float multiplier = cool(cooled, keys, r_.state);
+    const Buffer scaled_down(r_.state), unused(grad_keys ? 0 : r_.state);
+    const float multiplier = scale_down(scaled_down, keys, r_.state);
     split(s).sum(grad_keys ? grad_keys : unused, r_.state, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
         float* coupling = weights(tile.first, coupling_term(r_, t));
         float* grad_logits = grad_keys ? coupling + r_.J * tile_ : nullptr;
-        agree(coupling, tile, cooled, tile_);
+        agree(coupling, tile, scaled_down, tile_);
         if (grad_keys) agree(grad_logits, tile, grad_sums, tile_);
         softmax_tile(coupling, grad_logits, r_.J, tile_, tile.columns, multiplier);
         if (grad_keys) mix(sum, grad_logits, tile);

@@ -36,10 +36,10 @@ inline float temperature(const float* keys, Index count) {
 }
 
 // Writes keys / temperature, and returns the softmax's multiplier.
-inline float cool(float* cooled, const float* keys, Index count) {
-  const float heat = temperature(keys, count);
-  write_scaled(cooled, keys, count, 1 / heat);
-  return heat * kLog2E;
+inline float scale_down(float* scaled_down, const float* keys, Index count) {
+  const float divisor = temperature(keys, count);
+  write_scaled(scaled_down, keys, count, 1 / divisor);
+  return divisor * kLog2E;
 }
 
 // Turns the logits [J, kVectors·kLanes] into couplings, in place. With `grads`, also turns the couplings' gradients

@@ -1,7 +1,7 @@
 """Stands in for `native.run`, and sends each call to a server.
 
 A call is three int64 (the name's length, the threads, the number of arguments), the name, and each argument: its
-`Type`, integer and real, the sizes of its name and of its bytes, then those two. The reply is the bytes of every
+`Type`, integer and number, the sizes of its name and of its bytes, then those two. The reply is the bytes of every
 tensor and string, inputs too.
 """
 
@@ -30,7 +30,7 @@ def _extent(tensor):
 
 
 def _encode(name, value):
-    kind, integer, real, data = _TYPES.index(type(None)), 0, 0, b""
+    kind, integer, number, data = _TYPES.index(type(None)), 0, 0, b""
     if isinstance(value, torch.Tensor):
         kind, integer, data = (
             _TYPES.index(value.dtype),
@@ -42,8 +42,8 @@ def _encode(name, value):
     elif isinstance(value, int):
         kind, integer = _TYPES.index(int), value
     elif value is not None:
-        kind, real = _TYPES.index(float), value
-    return struct.pack("qqdqq", kind, integer, real, len(name), len(data)) + name.encode() + data
+        kind, number = _TYPES.index(float), value
+    return struct.pack("qqdqq", kind, integer, number, len(name), len(data)) + name.encode() + data
 
 
 class Client:

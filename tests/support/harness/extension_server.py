@@ -21,11 +21,11 @@ def load(path):
 
 def receive_argument(source, buffers):
     """Its name and its value."""
-    kind, integer, real, name_size, size = struct.unpack("qqdqq", source.read(40))
+    kind, integer, number, name_size, size = struct.unpack("qqdqq", source.read(40))
     name, buffer = source.read(name_size).decode(), ctypes.create_string_buffer(source.read(size), size)
     buffers.append(buffer)
     if kind not in DTYPES:
-        return name, {0: None, 1: integer, 2: real, 8: buffer.raw.decode()}[kind]
+        return name, {0: None, 1: integer, 2: number, 8: buffer.raw.decode()}[kind]
     return name, SimpleNamespace(dtype=DTYPES[kind], numel=lambda: integer, data_ptr=lambda: ctypes.addressof(buffer))
 
 

@@ -16,7 +16,7 @@ struct Call {
 };
 struct Field {
   Index type, integer;
-  double real;
+  double number;
   Index name_bytes, bytes;
 };
 struct Tensor {
@@ -39,7 +39,7 @@ void serve(const Call& call) {
     receive(&field, sizeof field);
     names[n].resize(field.name_bytes);
     receive(names[n].data(), field.name_bytes);
-    list.push_back({names[n], static_cast<Type>(field.type), field.integer, field.real});
+    list.push_back({names[n], static_cast<Type>(field.type), field.integer, field.number});
     if (!field.bytes) continue;
     tensors.push_back({std::make_unique<char[]>(field.bytes), field.bytes});
     receive(list.back().data = tensors.back().data.get(), field.bytes);
