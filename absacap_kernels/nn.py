@@ -229,7 +229,7 @@ class CapsuleRouting(Layer):
                 return_coupling=return_coupling,
                 backend=self.backend,
             )
-        w_in, w_out = (self.w_in, weight) if self.transform == "dual" else (None, weight.mT)
+        w_in, w_out = (self.w_in, weight) if self.transform == "dual" else (None, weight.transpose(1, 2))
         return dual_routing(
             p,
             w_in,

@@ -85,11 +85,11 @@ class ConvCapsules(Layer):
         if any(self.padding):
             unpadded = [0, 0] * (grid.dim() - axes - 1)
             grid = F.pad(grid, unpadded + [pad for pad in reversed(self.padding) for _ in range(2)])
-        for axis in range(axes):
-            grid = grid.unfold(1 + axis, self.kernel_size[axis], self.stride[axis])  # the window's axis comes last
-        return grid.movedim(tuple(range(-axes, 0)), tuple(range(axes + 1, 2 * axes + 1))).flatten(
-            axes + 1, 2 * axes + 1
-        )
+        for axis in reversed(range(axes)):  # by slices, since the older ONNX exporter cannot unfold
+            size, stride, before = self.kernel_size[axis], self.stride[axis], [slice(None)] * (1 + axis)
+            shifts = [slice(first, first + 1 - size or None, stride) for first in range(size)]
+            grid = torch.cat([grid[(*before, shift)] for shift in shifts], axes + 1)
+        return grid
 
     def extra_repr(self) -> str:
         return settings(self, "kernel_size", "stride", "padding")

@@ -104,7 +104,7 @@ class EMRouting(Layer):
             logit = self.inverse_temperature * (self.beta_a - found.mass * (size * size * self.beta_u + log_sigma))
             precision, prior = 0.5 / variance, (F.logsigmoid(logit) - log_sigma)[..., None, :]
         assert mean is not None
-        return mean.unflatten(-1, (size, size)).to(pose.dtype), logit.sigmoid().to(pose.dtype)
+        return mean.view(*mean.shape[:-1], size, size).to(pose.dtype), logit.sigmoid().to(pose.dtype)
 
     def _votes(self, pose: Tensor) -> Votes:
         weight = self.weight.to(pose.dtype)

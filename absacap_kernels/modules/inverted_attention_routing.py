@@ -86,7 +86,7 @@ class InvertedAttentionRouting(Layer):
         if previous is not None:
             check_input("previous", previous, self.weight, p.shape[:-2], J=self.out_capsules, D=self.out_dim)
         if self.transform == "pose":
-            votes = Votes.pose(p.contiguous().unflatten(-1, self.weight.shape[2:]), self.weight)
+            votes = Votes.pose(p.contiguous().view(*p.shape[:-1], *self.weight.shape[2:]), self.weight)
         else:
             votes = Votes.dense(p.contiguous(), self.weight)
         v = previous

@@ -75,7 +75,8 @@ class PrimaryCapsules(Layer):
         """
         grid = dict.fromkeys("DHW"[-len(self.conv.kernel_size) :])
         check_input("features", features, self.conv.weight, (), B=None, in_channels=self.in_channels, **grid)
-        capsules = self.conv(features).movedim(1, -1).unflatten(-1, (self.out_capsules, self.out_dim))
+        channels = self.conv(features).movedim(1, -1)
+        capsules = channels.view(*channels.shape[:-1], self.out_capsules, self.out_dim)
         return activate(capsules, self.activation, RULES["sabour"], capsules.dtype, self.backend)
 
     def extra_repr(self) -> str:

@@ -114,7 +114,7 @@ class Votes:
             outputs, _, dim = check_shape("w_out", w_out, FLOATS, J=None, H=width, D=None)
         check_devices(("p", "w_in", "w_out"), (p, w_in, w_out))
         check_dtypes_agree(("p", "w_in", "w_out"), (p, w_in, w_out))
-        return Votes("shared", (*leading, inputs, outputs, dim), p, w_out.mT, None, w_in)
+        return Votes("shared", (*leading, inputs, outputs, dim), p, w_out.transpose(1, 2), None, w_in)
 
     @staticmethod
     @fx_leaf

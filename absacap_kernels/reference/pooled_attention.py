@@ -24,8 +24,9 @@ def pooled_attention(
     if start is not None and length is not None:
         kept = kept & in_window(keys, start, length, window)[:, None, :, None]  # eq. 12–14
     with without_autocast(q):
-        logits = (working(q).masked_fill(~has_query, 0) / width**0.5) @ working(k).masked_fill(~kept, 0).mT
-        heads = masked_softmax(logits, has_key.mT) @ working(v).masked_fill(~kept, 0)  # eq. 2–5, [B,N,m,d]
+        queries = working(q).masked_fill(~has_query, 0) / width**0.5
+        logits = queries @ working(k).masked_fill(~kept, 0).transpose(2, 3)
+        heads = masked_softmax(logits, has_key.transpose(2, 3)) @ working(v).masked_fill(~kept, 0)  # eq. 2–5, [B,N,m,d]
     heads = pad(heads.masked_fill(~has_query, -torch.inf), (0, 0, 0, 1), value=-torch.inf)  # a spare row, for m = 0
     pooled = heads.max(2).values  # eq. 16; ties go to the lowest index
     return pooled.masked_fill(~has_query.any(2), 0).to(q.dtype)

@@ -10,7 +10,7 @@ def masked_softmax(logits: Tensor, valid: Tensor, dim: int = -1) -> Tensor:
 
 def temperature_of(query: Tensor) -> Tensor:
     """[B,J,D] -> a constant [B,1,1] to divide the query by, as its product with a long vote would overflow."""
-    return query.detach().abs().sum((1, 2), keepdim=True).clamp(1, torch.finfo(query.dtype).max)
+    return query.detach().abs().sum((1, 2), keepdim=True).clamp(1.0, torch.finfo(query.dtype).max)
 
 
 def scaled_back(scores: Tensor, temperature: Tensor, valid: Tensor, dim: int) -> Tensor:
