@@ -51,8 +51,8 @@ def missing_labels(examples: Iterable[Example], labels: Sequence[str]) -> str | 
     """A warning, if labelled examples lack a class."""
     found = {example.label for example in examples} - {None}
     if missing := [label for label in labels if found and label not in found]:
-        kind = "only one class" if len(found) == 1 else "only two classes"
-        return f"{kind}: no example is {' or '.join(missing)}; macro-F1 still averages over all three"
+        kind = "only one class" if len(found) == 1 else f"only {len(found)} classes"
+        return f"{kind}: no example is {' or '.join(missing)}; macro-F1 still averages over all {len(labels)}"
     return None
 
 

@@ -1,20 +1,26 @@
 """Sentiment for texts and aspects, from a trained network."""
 
 import operator
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .errors import AspectTooLongError, InputError, PathLike
-from .examples import Example
+from .examples import DEFAULT_LABELS, Example
 from .settings import BATCH_SIZE
 from .storage.model_folder import restore
 from .tasks import Question, Task
+from .text.coverage import few_known_words, sampling_step
+from .text.mentions import readable
 from .text.tokenizer import Encoded, Tokenizer
 
 if TYPE_CHECKING:
     from .networks.base import Network
+
+# Mentions are sorted by length before they are cut into batches, so a larger chunk wastes less on padding.
+CHUNK_BATCHES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +35,14 @@ class Prediction:
         start, end: `texts[row][start:end]` is the mention. None for a category.
         sentiment: The label with the highest score.
         score_negative, score_neutral, score_positive: From 0 to 1. They are capsule lengths, not probabilities.
+            None if the model lacks that label: the property `scores` has every label's.
 
     >>> import absacap_models
     >>> [found, absent] = absacap_models.load("runs/mine").predict(["Good soup", "Good price"], ["soup", "ice"])
     >>> found.status, found.start, found.end, 0 <= found.score_positive <= 1
     ('ok', 5, 9, True)
+    >>> list(found.scores)
+    ['negative', 'neutral', 'positive']
     >>> absent.status, absent.sentiment
     ('not_mentioned', None)
     """
@@ -48,6 +57,22 @@ class Prediction:
     score_neutral: float | None = None
     score_positive: float | None = None
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """By label, whichever labels the model has. Empty unless `status` is "ok"."""
+        return {label: getattr(self, f"score_{label}") for label in DEFAULT_LABELS} if self.sentiment else {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnLabelsPrediction(Prediction):
+    """From a model with labels of the user's own. A field of the base class would change what `asdict` gives."""
+
+    label_scores: tuple[tuple[str, float], ...]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return dict(self.label_scores)
+
 
 class Predictor:
     """A trained model. Get one from `absacap_models.load`, and call `predict`. It can be pickled.
@@ -60,6 +85,11 @@ class Predictor:
     def __init__(self, network: "Network", tokenizer: Tokenizer) -> None:
         self._network = network.eval()
         self._tokenizer = tokenizer
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What `Prediction.sentiment` can be."""
+        return self._network.task.labels
 
     def predict(
         self, texts: Iterable[str], aspects: Iterable[str | tuple[int, int]], *, batch_size: int = BATCH_SIZE
@@ -77,6 +107,9 @@ class Predictor:
 
         Raises:
             InputError: An argument is of the wrong kind, a span is outside its text, or a category is unknown.
+                Or a score is not finite, which means that the model is damaged.
+
+        Warns if the model knows few of the texts' words, as when they are in another language.
 
         >>> import absacap_models
         >>> text = "Good soup, but the second soup was cold."
@@ -92,7 +125,10 @@ class Predictor:
         if type(batch_size) is not int or batch_size < 1:
             raise InputError(f"batch_size must be a whole number above 0, not {batch_size!r:.40}")
         questions = [_question(row, texts[row], aspect, self._network.task) for row, aspect in enumerate(aspects)]
-        return answer(self._network, self._tokenizer, questions, batch_size)
+        sample = map(readable, texts[:: sampling_step(len(texts))])
+        if warning := few_known_words(self._tokenizer, sample, self._network.config.known_words, least=50):
+            warnings.warn(warning, stacklevel=2)
+        return list(answer(self._network, self._tokenizer, questions, batch_size))
 
 
 def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu") -> Predictor:
@@ -116,30 +152,37 @@ def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu") -> Pre
 
 
 def answer(
-    network: "Network", tokenizer: Tokenizer, questions: Sequence[Question], batch_size: int
-) -> list[Prediction]:
-    """At least one prediction for each question, in order."""
-    from .inference.scoring import encode_nearby, score  # Importing the package does not import torch.
-
-    outcomes: list[str | list[Example]] = []
+    network: "Network", tokenizer: Tokenizer, questions: Iterable[Question], batch_size: int
+) -> Iterator[Prediction]:
+    """At least one prediction for each question, in order. Only one chunk of mentions is held at a time."""
+    task, most = network.task, CHUNK_BATCHES * max(BATCH_SIZE, batch_size)
+    outcomes: list[tuple[Question, str | list[Example]]] = []
     encoded: list[Encoded] = []
-    task = network.task
     for question in questions:
-        outcome = task.locate(question)
+        outcome = question.status or task.locate(question)
         if not isinstance(outcome, str):
             try:
-                encoded += [encode_nearby(task, tokenizer, mention) for mention in outcome]
+                encoded += [task.encode_nearby(tokenizer, mention) for mention in outcome]
             except AspectTooLongError:
                 outcome = "aspect_too_long"
-        outcomes.append(outcome)
+        outcomes.append((question, outcome))
+        if max(len(encoded), len(outcomes)) >= most:
+            yield from _scored(network, outcomes, encoded, batch_size)
+            outcomes, encoded = [], []
+    yield from _scored(network, outcomes, encoded, batch_size)
 
-    scores, predictions = iter(score(network, encoded, batch_size).tolist()), []
-    for question, outcome in zip(questions, outcomes, strict=True):
+
+def _scored(
+    network: "Network", outcomes: list[tuple[Question, str | list[Example]]], encoded: list[Encoded], batch_size: int
+) -> Iterator[Prediction]:
+    from .inference.scoring import score  # Importing the package does not import torch.
+
+    scores = iter(score(network, encoded, batch_size).tolist())
+    for question, outcome in outcomes:
         if isinstance(outcome, str):
-            predictions.append(Prediction(row=question.row, aspect=question.aspect, status=outcome))
+            yield Prediction(row=question.row, aspect=question.aspect, status=outcome)
         else:
-            predictions += [_prediction(task, question, mention, next(scores)) for mention in outcome]
-    return predictions
+            yield from (_prediction(network.task, question, mention, next(scores)) for mention in outcome)
 
 
 def _question(row: int, text: str, aspect: str | tuple[int, int], task: Task) -> Question:
@@ -159,15 +202,16 @@ def _question(row: int, text: str, aspect: str | tuple[int, int], task: Task) ->
 
 
 def _prediction(task: Task, question: Question, mention: Example, scores: list[float]) -> Prediction:
-    negative, neutral, positive = scores
-    return Prediction(
-        row=question.row,
-        aspect=question.aspect,
-        status="ok",
-        start=mention.start,
-        end=mention.end,
-        sentiment=task.decode(scores),
-        score_negative=negative,
-        score_neutral=neutral,
-        score_positive=positive,
-    )
+    by_label = dict(zip(task.labels, scores, strict=True))
+    fields: dict[str, Any] = {
+        "row": question.row,
+        "aspect": question.aspect,
+        "status": "ok",
+        "start": mention.start,
+        "end": mention.end,
+        "sentiment": task.decode(scores),
+        **{f"score_{label}": by_label.get(label) for label in DEFAULT_LABELS},
+    }
+    if task.labels == DEFAULT_LABELS:
+        return Prediction(**fields)
+    return OwnLabelsPrediction(**fields, label_scores=tuple(by_label.items()))

@@ -10,6 +10,14 @@ from .errors import InputError, PathLike
 BATCH_SIZE = 64  # of prediction
 
 _FRACTIONS = ("dropout", "word_dropout", "dev_fraction", "warmup")
+# No run could finish past these. Other numbers go up to what the kernels' integers and float32 hold.
+_MOST = {
+    **dict.fromkeys(("layers", "hops", "iterations"), 1_000),
+    **dict.fromkeys(("feature_width", "head_width", "primary_width", "middle_width", "class_width"), 100_000),
+    **dict.fromkeys(("capsule_width", "width", "heads"), 100_000),
+    **dict.fromkeys(("epochs", "head_rate_factor", "weight_decay"), 1_000_000),
+    "window": 1_000_000_000,
+}
 _MAY_BE_ZERO = ("window", "dropout", "word_dropout", "weight_decay", "warmup", "max_gradient_norm", "dev_fraction")
 
 
@@ -80,14 +88,17 @@ class ComparisonSettings(Settings):
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
 
-def override(settings: AnySettings, values: Mapping[str, Any], source: PathLike) -> AnySettings:
-    """Checks the `values` that `source` gave, and returns `settings` with them in place."""
+def override(settings: AnySettings, values: Mapping[str, Any], source: PathLike, saved: bool = False) -> AnySettings:
+    """Checks the `values` that `source` gave, and puts them in `settings`. `saved` ones have no upper limit."""
     kinds = {field.name: field.type for field in fields(settings)}
     for name, value in values.items():
         if name not in kinds:
             raise InputError(f"{source}: unknown setting {name!r}; this model's settings are {', '.join(kinds)}")
         if expected := _unmet(name, kinds[name], value):
             raise InputError(f"{source}: {name} must be {expected}, not {value!r:.40}")
+        most = _MOST.get(name, 10**18 if kinds[name] is int else 10**30)
+        if not saved and type(value) in (int, float) and value > float(most):
+            raise InputError(f"{source}: {name} must be at most {most:,}, not {value!r:.40}")
     return replace(settings, **values)
 
 

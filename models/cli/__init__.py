@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -15,25 +16,51 @@ from .parser import build_parser
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns the exit status."""
+    try:
+        try:
+            _run(argv)
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except InputError as error:
+        return _failed(error)
+    except KeyboardInterrupt:
+        print("absacap: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # As after `| head`
+        _discard_output()
+        return 141
+    except OSError as error:  # A file's errors are InputErrors by now, so most likely standard output is full.
+        _discard_output()
+        return _failed(f"{error.filename or 'cannot write the output'}: {error.strerror or error}")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search("allocate memory|out of memory", str(error)):
+            raise
+        return _failed("out of memory; choose a smaller batch size, max_tokens or model")
+    return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
     args = build_parser().parse_args(argv)
     if argv is None:  # The process is ours.
         keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # An aspect may be in a script that the terminal lacks.
+    with _interrupted_by_sigterm():
+        args.run(args)
+
+
+def _failed(cause: object) -> int:
+    print("absacap: error:", *str(cause).splitlines(), file=sys.stderr)
+    return 1
+
+
+def _discard_output() -> None:
+    """If it cannot be written. Python would complain again when it flushes at exit."""
     try:
-        with _interrupted_by_sigterm():
-            args.run(args)
-            sys.stdout.flush()
-    except InputError as error:
-        print("absacap: error:", *str(error).splitlines(), file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("absacap: interrupted", file=sys.stderr)
-        return 130
-    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+        sys.stdout.flush()
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return 0
 
 
 @contextmanager

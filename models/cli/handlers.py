@@ -7,12 +7,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from ..configurations import choose_settings
-from ..data.columns import find_column
-from ..data.formats import open_table
+from ..data.formats import open_source
 from ..data.reading import examples_of, labelled_examples_of
-from ..data.table import Reading, Table
+from ..data.records import Source
+from ..data.table import Reading
 from ..errors import InputError
-from ..examples import DEFAULT_LABELS, Examples, missing_labels
+from ..examples import Examples, missing_labels
 from ..output.messages import is_first_process, say
 from ..settings import override
 from ..tasks import TASKS, Task, task_from_config
@@ -30,7 +30,7 @@ def train(args: Namespace) -> None:
     remarks: list[str] = []
     examples = _labelled(args.train, _reading(args), remarks)
     dev, test = (_labelled(path, _reading(args), remarks) if path else None for path in (args.dev, args.test))
-    task = TASKS[args.task].for_training(examples)
+    task = TASKS[args.task].for_training(examples, _reading(args).labels)
     for others, path in ((dev, args.dev), (test, args.test)):
         if others:
             _check_aspects(task, others, path)
@@ -51,8 +51,9 @@ def evaluate(args: Namespace) -> None:
     from ..storage.model_folder import read_config
 
     config, remarks = read_config(args.folder), _unfinished(args.folder)
-    examples = _labelled(args.file, replace(_reading(args), task=config["task"]), remarks)
-    _check_aspects(task_from_config(config), examples, args.file)
+    task = task_from_config(config)
+    examples = _labelled(args.file, _reading(args, task), remarks)
+    _check_aspects(task, examples, args.file)
     say(*remarks)
     metrics = evaluate(args.folder, examples, args.backend, args.device)
     print(json.dumps(metrics, indent=2) if args.json else format_metrics(metrics))
@@ -62,12 +63,16 @@ def predict(args: Namespace) -> None:
     from ..inference.predict_file import Job, predict_file
     from ..storage.model_folder import read_config
 
-    reading = replace(_reading(args), task=read_config(args.folder)["task"], texts_only=bool(args.aspects))
-    table = open_table(args.file, reading)
+    reading = replace(_reading(args, task_from_config(read_config(args.folder))), texts_only=bool(args.aspects))
+    source = open_source(args.file, reading)
     job = Job(**{field.name: getattr(args, field.name) for field in fields(Job)})
-    summary = predict_file(job, table, reading)
-    say(*_unfinished(args.folder), *_notes(table), f"Wrote {args.out}" + (f" and {args.report}" if args.report else ""))
+    summary = predict_file(job, source, reading)
+    say(
+        *_unfinished(args.folder), *_notes(source), f"Wrote {args.out}" + (f" and {args.report}" if args.report else "")
+    )
     print(summary)
+    if summary.warning:
+        say(f"{args.file}: warning: {summary.warning}")
 
 
 def explain(args: Namespace) -> None:
@@ -82,27 +87,24 @@ def explain(args: Namespace) -> None:
 
 def inspect(args: Namespace) -> None:
     reading = _reading(args)
-    table = open_table(args.file, reading)
-    examples = examples_of(table, reading)
+    source = open_source(args.file, reading)
+    examples = examples_of(source, reading)
     found, skipped = Counter(example.label for example in examples), examples.skipped
-    labels = {label: found[label] for label in DEFAULT_LABELS}
-    columns = {role: find_column(table, role, reading) for role in ("text", "aspect", "label")}
-    say(*_notes(table), *_warnings(args.file, examples))
-    if columns["aspect"] is None:
+    labels = {label: found[label] for label in reading.labels}
+    say(*_notes(source), *_warnings(args.file, examples, reading))
+    if not source.has_aspects:
         say(f"{args.file}: note: it has no aspects, so predict needs --aspects")
     if args.json:
         print(json.dumps({"examples": len(examples), "labels": labels, "skipped": dict(skipped)}, indent=2))
         return
-    print(f"{table.format}: {len(examples) + skipped.total():,} records")
-    if table.has_header:
-        print(
-            "Columns:", ", ".join(f"{role} is {table.columns[at]!r}" for role, at in columns.items() if at is not None)
-        )
+    print(f"{source.format}: {len(examples) + skipped.total():,} records")
+    if source.has_header:
+        print("Columns:", ", ".join(f"{role} is {source.columns[at]!r}" for role, at in source.roles.items()))
     used = labels | ({"without a label": found[None]} if found[None] else {})
     for heading, counts in (("Used", used), ("Skipped", dict(skipped.most_common()))):
         print(f"{heading}: {sum(counts.values()):,}")
         for name, count in counts.items():
-            place = f", the first at {examples.first_skipped[name]}" if name in skipped else ""
+            place = f", the first at {examples.first_skipped[name]}" if heading == "Skipped" else ""
             print(f"{count:10,} {name}{place}")
 
 
@@ -135,15 +137,21 @@ def demo(args: Namespace) -> None:
     run_demo(args.seed, args.backend)
 
 
-def _reading(args: Namespace) -> Reading:
-    return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading) if field.name in args})
+def _reading(args: Namespace, task: Task | None = None) -> Reading:
+    """With a saved model's `task`, its own name and labels."""
+    given = {field.name: value for field in fields(Reading) if (value := getattr(args, field.name, None)) is not None}
+    if task:
+        if set(given.get("labels", task.labels)) != set(task.labels):
+            raise InputError(f"--labels: the model's labels are {', '.join(task.labels)}; leave the flag out")
+        given |= {"task": task.name, "labels": task.labels}
+    return Reading(**given)
 
 
 def _labelled(path: Path, reading: Reading, remarks: list[str]) -> Examples:
     """Its remarks wait until every file has been read, so that a mistake gets one line."""
-    table = open_table(path, reading)
-    examples = labelled_examples_of(table, reading)
-    remarks += [*_notes(table), *_warnings(path, examples)]
+    source = open_source(path, reading)
+    examples = labelled_examples_of(source, reading)
+    remarks += [*_notes(source), *_warnings(path, examples, reading)]
     return examples
 
 
@@ -156,12 +164,12 @@ def _check_aspects(task: Task, examples: Examples, path: Path) -> None:
         raise InputError(f"{path}: {error}") from error
 
 
-def _notes(table: Table) -> list[str]:
-    return [f"{table.path}: note: {note}" for note in table.notes]
+def _notes(source: Source) -> list[str]:
+    return [f"{source.path}: note: {note}" for note in source.notes]
 
 
-def _warnings(path: Path, examples: Examples) -> list[str]:
-    return [f"{path}: warning: {warning}"] if (warning := missing_labels(examples, DEFAULT_LABELS)) else []
+def _warnings(path: Path, examples: Examples, reading: Reading) -> list[str]:
+    return [f"{path}: warning: {warning}"] if (warning := missing_labels(examples, reading.labels)) else []
 
 
 def _unfinished(folder: Path) -> list[str]:

@@ -14,7 +14,7 @@ from ..tasks import TASKS
 from ..text.mentions import fold
 from . import handlers
 
-_BACKENDS = ("auto", "reference", "cpu", "triton")
+_BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -65,7 +65,9 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("file", type=Path, metavar="FILE", help="labelled data")
 
     predict.add_argument("file", type=Path, metavar="FILE", help="reviews: a spreadsheet, JSON Lines, plain text, ...")
-    predict.add_argument("--out", required=True, type=Path, metavar="FILE", help=".csv, .tsv, .xlsx or .jsonl")
+    predict.add_argument(
+        "--out", required=True, type=Path, metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet"
+    )
     predict.add_argument(
         "--aspects", type=_aspects, default=(), metavar="A,B,C", help="asked of every row (default: its aspect column)"
     )
@@ -124,15 +126,27 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_reading(parser: argparse.ArgumentParser, labelled: bool) -> None:
     group = parser.add_argument_group("reading files")
-    group.add_argument("--text-column", metavar="NAME", help="(default: text, sentence, review or comment)")
+    group.add_argument("--text-column", metavar="NAME", help="(default: text, sentence, review, comment, content, ...)")
     group.add_argument(
         "--aspect-column", metavar="NAME", help="(default: aspect, term, aspect term, target or category)"
     )
-    # predict takes these two and ignores them, so that one set of flags serves every command.
+    # predict takes these and ignores them, so that one set of flags serves every command.
     hidden = None if labelled else argparse.SUPPRESS
     group.add_argument("--label-column", metavar="NAME", help=hidden or "(default: label, polarity or sentiment)")
     group.add_argument(
         "--label-map", type=_label_map, metavar="CODE=LABEL,...", help=hidden or "such as 0=negative,1=positive"
+    )
+    group.add_argument(
+        "--labels",
+        type=_names,
+        metavar="A,B,C",
+        help=hidden or "in order (default: negative,neutral,positive, or the model's)",
+    )
+    group.add_argument(
+        "--category-columns",
+        type=_names,
+        metavar="A,B,C",
+        help="where each category has a column (default: all that hold labels)",
     )
     group.add_argument("--sheet", metavar="NAME", help="of a workbook in which several hold texts")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8, or by a byte-order mark)")
@@ -145,6 +159,10 @@ def _aspects(text: str) -> list[str]:
     if not distinct:
         raise argparse.ArgumentTypeError("expected aspects between commas, such as service,price")
     return list(distinct.values())
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
 
 
 def _label_map(text: str) -> dict[str, str]:
@@ -167,7 +185,7 @@ def _setting(text: str) -> tuple[str, Any]:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as window=7, not {text!r}")
     try:
         return name.strip(), json.loads(value)
-    except ValueError:
+    except (ValueError, RecursionError):
         return name.strip(), value.strip()
 
 

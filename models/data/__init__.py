@@ -1,1 +1,1 @@
-"""Reading data files. Every format becomes a `Table`, whose rows become examples or requests for predictions."""
+"""Reading data files. Every format becomes a `Source` of records: a text with its annotations."""

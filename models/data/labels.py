@@ -2,51 +2,76 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from ..errors import InputError
 from ..examples import DEFAULT_LABELS
-from .table import as_text
+from .table import as_text, whole_number
 
 CONFLICT = "conflict"
+# In a category's own column
+NOT_DISCUSSED = {"", "-2", "-", "na", "n/a", "nan", "none", "null", "absent", "not discussed", "not mentioned"}
 
-_WORDS = {name: name for name in (*DEFAULT_LABELS, CONFLICT)} | {name[:3]: name for name in DEFAULT_LABELS}
+_MOST_LABELS = 1_000
 _NUMBERS = dict(zip(("-1", "0", "1"), DEFAULT_LABELS, strict=True))
+_NUMBER = re.compile(r"-?\d+")
+
+
+def check_labels(labels: Sequence[str]) -> None:
+    if isinstance(labels, str) or not all(isinstance(label, str) and label.strip() for label in labels):
+        raise InputError(f"labels must be a list of names, not {labels!r:.60}")
+    if not 2 <= len(set(map(label_key, labels))) == len(labels) <= _MOST_LABELS:
+        raise InputError(f"expected from 2 to {_MOST_LABELS:,} different labels, not {', '.join(labels)!r:.80}")
 
 
 class Labels:
     """One file's labels. A `label_map` takes the place of the usual numbers, so that none is read by two codings."""
 
-    def __init__(self, label_map: Mapping[str, str] | None) -> None:
-        self._mapped = bool(label_map)
-        self._names = _WORDS | ({} if label_map else _NUMBERS)
-        self._seen: dict[str, str | None] = {}
+    def __init__(self, labels: Sequence[str], label_map: Mapping[str, str] | None) -> None:
+        self.labels, self._mapped = labels, bool(label_map)
+        own = {label_key(label): label for label in labels}
+        short = {name[:length]: own[name] for name in DEFAULT_LABELS if name in own for length in (3, 4)}
+        words = dict.fromkeys((CONFLICT, "mixed"), CONFLICT) | short | own
+        self._numbered = (
+            not label_map and {"negative", "positive"} <= own.keys() and not any(map(_NUMBER.fullmatch, own))
+        )
+        self._names = words | {code: own[name] for code, name in _NUMBERS.items() if self._numbered and name in own}
+        self._seen: set[str] = set()
         for code, name in (label_map or {}).items():
-            if _key(name) not in _WORDS:
-                raise InputError(f"--label-map: {name!r:.40} is not {', '.join(DEFAULT_LABELS)} or {CONFLICT}")
-            self._names[_key(code)] = _WORDS[_key(name)]
+            if label_key(str(name)) not in words:
+                raise InputError(
+                    f"--label-map: {name!r:.40} is not {', '.join(labels)} or {CONFLICT}; "
+                    "name other labels with --labels"
+                )
+            self._names[label_key(str(code))] = words[label_key(str(name))]
+
+    def knows(self, key: str) -> bool:
+        return key in self._names
 
     def name(self, cell: Any) -> str | None:
         """None for a blank cell."""
-        typed = as_text(cell)
-        if typed not in self._seen:
-            key = _key(typed)
-            if key and key not in self._names:
-                remedy = "add it to --label-map" if self._mapped else f"or map each label, as in {_example(key)}"
-                known = "" if self._mapped else f"expected {', '.join(DEFAULT_LABELS)} or -1, 0, 1, "
-                raise InputError(f"unknown label {typed!r:.40}; {known}{remedy}")
-            self._seen[typed] = self._names.get(key)
-        return self._seen[typed]
-
-    def check_coding(self) -> None:
-        """Once every label is read. Without a -1, a 0 is as likely to mean negative as neutral."""
-        keys = set(map(_key, self._seen))
-        if not self._mapped and "0" in keys and "-1" not in keys:
+        key = label_key(as_text(cell)[:200])
+        self._seen.add(key)
+        if key and key not in self._names:
+            if self._mapped:
+                raise InputError(f"unknown label {as_text(cell)!r:.40}; add it to --label-map")
+            expected = ", ".join(self.labels) + " or -1, 0, 1" * self._numbered
             raise InputError(
-                "the labels have a 0 but no -1, which is ambiguous; say what they mean with "
-                "--label-map 0=negative,1=positive or --label-map 0=neutral,1=positive"
+                f"unknown label {as_text(cell)!r:.40}; expected {expected}; "
+                f"name your own with --labels, or map each, as in {_example(key)}"
             )
+        return self._names.get(key)
+
+    def has_other_coding(self) -> bool:
+        """Once every label is read: whether a 1 lies among numbers that are not known, as with stars."""
+        numbers = set(filter(_NUMBER.fullmatch, self._seen))
+        return self._numbered and "-1" not in numbers and bool(numbers - {"0", "1"}) and bool(numbers & {"0", "1"})
+
+    def is_ambiguous(self) -> bool:
+        """Without a -1, a 0 is as likely to mean negative as neutral."""
+        return self._numbered and "0" in self._seen and "-1" not in self._seen
 
 
 def _example(key: str) -> str:
@@ -55,8 +80,9 @@ def _example(key: str) -> str:
     return "--label-map " + ("0=negative,1=neutral,2=positive" if key == "2" else "bad=negative,good=positive")
 
 
-def _key(label: object) -> str:
-    """Such as "-1" for " −1.0"."""
-    key = unicodedata.normalize("NFKC", str(label)).strip().casefold()
-    number = re.fullmatch(r"(?:\+|([-−–]))?(\d+)(?:[.,]0+)?", key)
-    return "-" * bool(number[1]) + number[2] if number else key
+@lru_cache(maxsize=4096)
+def label_key(label: str) -> str:
+    """Such as "-1" for " −1.0", and "very good" for "Very_good"."""
+    key = unicodedata.normalize("NFKC", label).strip().casefold()
+    number = whole_number(key)
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", key) if number is None else str(number)

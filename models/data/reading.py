@@ -1,25 +1,31 @@
 """From a file to examples, with every record either used or counted as skipped."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..errors import InputError, PathLike
-from ..examples import Example, Examples, describe
-from ..text.mentions import MAX_ASPECT, find_mentions, fold, readable
-from .columns import find_column, missing_column
-from .formats import open_table
+from ..examples import DEFAULT_LABELS, Example, Examples, describe
+from ..text.mentions import MAX_ASPECT, find_mentions, fold, is_term, readable
+from ..text.scripts import is_loosely_spaced
+from .columns import missing_column
+from .formats import open_source
 from .labels import CONFLICT, Labels
-from .records import Record, Records
-from .table import Reading, Table
+from .records import Annotation, Defects, Source
+from .table import Reading
+
+_MALFORMED, _UNKNOWN_LABEL, _OUTSIDE = "malformed", "unknown label", "span outside text"
+_NOT_IN_TEXT, _NOT_AT_SPAN = "term not in text", "term not at its span"
 
 
 def read_examples(
     path: PathLike,
     task: str = "atsa",
     *,
+    labels: Sequence[str] = DEFAULT_LABELS,
     text_column: str | None = None,
     aspect_column: str | None = None,
     label_column: str | None = None,
+    category_columns: Sequence[str] | None = None,
     label_map: Mapping[str, str] | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
@@ -29,7 +35,9 @@ def read_examples(
     Args:
         path: A spreadsheet, JSON, SemEval XML or another of the formats in docs/data.md.
         task: "atsa" reads aspect terms, and "acsa" categories.
+        labels: The labels that the file may have.
         text_column, aspect_column, label_column: A column's name, where it is not a usual one.
+        category_columns: In a table with a column for each category, those columns. By default, all that hold labels.
         label_map: From each of the file's codes to its label, such as {"0": "negative", "1": "positive"}.
         sheet: Of a workbook in which several sheets hold texts.
         encoding: Such as "cp1252". By default UTF-8, or what a byte-order mark says.
@@ -38,7 +46,7 @@ def read_examples(
         A list of `Example`, in the file's order. Its attribute `skipped` counts the other records by reason.
 
     Raises:
-        InputError: The file cannot be used.
+        InputError: The file cannot be used, or most of its records are bad.
 
     >>> from pathlib import Path
     >>> _ = Path("mine.csv").write_text("text,aspect,label\\nGood soup,soup,positive\\nGood soup,tea,neutral")
@@ -50,6 +58,8 @@ def read_examples(
     """
     reading = Reading(
         task=task,
+        labels=labels,
+        category_columns=category_columns,
         text_column=text_column,
         aspect_column=aspect_column,
         label_column=label_column,
@@ -57,75 +67,122 @@ def read_examples(
         sheet=sheet,
         encoding=encoding,
     )
-    return examples_of(open_table(path, reading), reading)
+    return examples_of(open_source(path, reading), reading)
 
 
-def labelled_examples_of(table: Table, reading: Reading) -> Examples:
+def labelled_examples_of(source: Source, reading: Reading) -> Examples:
     """The examples that can be trained on or scored; at least one."""
-    for role in ("text", "aspect", "label"):
-        if find_column(table, role, reading) is None:
-            if not table.has_header:
-                raise InputError(f"{table.path}: this {table.format} file has texts but no aspects or labels")
-            raise missing_column(table.path, table.columns, role, reading)
-    found = examples_of(table, reading)
+    for role, has in (("aspect", source.has_aspects), ("label", source.has_labels)):
+        if not has:
+            if not source.has_header:
+                raise InputError(f"{source.path}: this {source.format} file has texts but no aspects or labels")
+            raise _missing(source, role, reading)
+    found = examples_of(source, reading)
     labelled = Examples(example for example in found if example.label is not None)
     labelled.skipped.update(found.skipped)
     labelled.skipped.update("no label" for example in found if example.label is None)
-    if not labelled:
-        raise InputError("; ".join([f"{table.path}: nothing to use: {describe(labelled)}", *table.notes]))
+    if not labelled or _terms_are_mostly_missing(found):
+        verdict = "most of it is unusable" if labelled else "nothing to use"
+        raise InputError("; ".join([f"{source.path}: {verdict}: {describe(labelled)}", *source.notes]))
     return labelled
 
 
-def examples_of(table: Table, reading: Reading) -> Examples:
-    records, label_column = Records(table, reading), find_column(table, "label", reading)
-    if records.aspect_column is None and label_column is not None:
-        raise missing_column(table.path, table.columns, "aspect", reading)
-    examples, labels, repeats = Examples(), Labels(reading.label_map), Counter[tuple[str, str]]()
-    for record in records:
-        try:
-            label = None if label_column is None else labels.name(record.cells[label_column])
-            outcome = _example(record, label, reading.task, repeats)
-        except InputError as error:
-            raise table.error(record.number, error) from error
-        if isinstance(outcome, str):
-            examples.skipped[outcome] += 1
-            examples.first_skipped.setdefault(outcome, f"{table.unit} {record.number}")
+def examples_of(source: Source, reading: Reading) -> Examples:
+    if not source.has_aspects and "label" in source.roles:
+        raise _missing(source, "aspect", reading)
+    examples, labels, defects = Examples(), Labels(reading.labels, reading.label_map), Defects(source)
+    repeats = Counter[tuple[str, str]]()
+    for record in source:
+        text, annotations = readable(record.text), record.annotations
+        if record.defect or not source.has_aspects:
+            annotations = [Annotation("", defect=record.defect)]
+        for annotation in annotations:
+            number = annotation.number or record.number
+            try:
+                outcome = _example(text, annotation, labels, reading.task, repeats)
+            except _BadAnnotation as error:
+                outcome, cause = error.args
+                defects.add(outcome, number, cause)
+            if isinstance(outcome, str):
+                examples.skipped[outcome] += 1
+                examples.first_skipped.setdefault(outcome, f"{source.unit} {number}")
+            else:
+                examples.append(outcome)
+    records = len(examples) + examples.skipped.total()
+    _check_coding(source, labels, defects, records)
+    defects.check(records)
+    if _terms_are_mostly_missing(examples):
+        if examples.skipped[_NOT_IN_TEXT] >= examples.skipped[_NOT_AT_SPAN]:
+            source.note("most of its aspects are not in their texts; if they are categories, use --task acsa")
         else:
-            examples.append(outcome)
-    try:
-        if table.has_header:  # The field's own formats have one coding.
-            labels.check_coding()
-    except InputError as error:
-        raise InputError(f"{table.path}: {error}") from error
+            source.note("most of its spans miss their terms; offsets must count characters from 0, and exclude the end")
     return examples
 
 
-def _example(record: Record, label: str | None, task: str, repeats: Counter[tuple[str, str]]) -> Example | str:
-    """Or the reason to skip the record."""
-    text, aspect = readable(record.text), readable(record.aspect)
-    if label == CONFLICT:
+class _BadAnnotation(Exception):
+    """Its arguments are the reason to skip it, and the cause in full."""
+
+
+def _example(
+    text: str, annotation: Annotation, labels: Labels, task: str, repeats: Counter[tuple[str, str]]
+) -> Example | str:
+    """Or the reason to skip the annotation."""
+    if annotation.defect:
+        raise _BadAnnotation(_MALFORMED, annotation.defect)
+    aspect = readable(annotation.aspect or "")
+    try:
+        label = labels.name(annotation.label)
+    except InputError as error:
+        if not aspect.strip():  # Whose label is such as "none"
+            return "no target"
+        raise _BadAnnotation(_UNKNOWN_LABEL, error) from error
+    if label == CONFLICT and CONFLICT not in labels.labels:
         return CONFLICT
     if not text.strip():
         return "empty text"
-    if not aspect:
+    if not aspect.strip():
         return "no target"
     if len(aspect) > MAX_ASPECT:
         return "aspect too long"
     if task == "acsa":
         return Example(text=text, aspect=aspect.strip(), label=label)
-    if record.span is None:
+    if annotation.span is None:
         mentions = find_mentions(text, aspect)
+        if not mentions and label and is_loosely_spaced(aspect):  # Its label vouches that the term is there.
+            mentions = find_mentions(text, aspect, whole_words=False)
         if not mentions:
-            return "term not in text"
+            return _NOT_IN_TEXT
         # Records that repeat a text and its term take its mentions in turn.
         aspect, (start, end) = aspect.strip(), mentions[repeats[text, fold(aspect)] % len(mentions)]
         repeats[text, fold(aspect)] += 1
-    else:
-        start, end = record.span
-        if fold(aspect) not in fold(text):
-            return "term not in text"
-        if not 0 <= start <= end <= len(text):
-            raise InputError(f"the span {start} to {end} of {aspect!r} is outside its {len(text)}-character text")
-        if fold(aspect) != fold(text[start:end]):
-            return "term not at its span"
-    return Example(text=text, aspect=aspect, start=start, end=end, label=label)
+        return Example(text=text, aspect=aspect, start=start, end=end, label=label)
+    start, end = annotation.span
+    if is_term(text, annotation.span, aspect):
+        return Example(text=text, aspect=aspect, start=start, end=end, label=label)
+    if fold(aspect) not in fold(text):
+        return _NOT_IN_TEXT
+    if not 0 <= start <= end <= len(text):
+        raise _BadAnnotation(
+            _OUTSIDE, f"the span {start} to {end} of {aspect!r} is outside its {len(text)}-character text"
+        )
+    return _NOT_AT_SPAN
+
+
+def _check_coding(source: Source, labels: Labels, defects: Defects, records: int) -> None:
+    """A slip of the keyboard is rare. Unknown labels that are not rare mean that the file has other labels."""
+    unknown = defects.counts[_UNKNOWN_LABEL]
+    if unknown > max(1, records // 100) or (unknown and labels.has_other_coding()):
+        raise source.error(*defects.first[_UNKNOWN_LABEL])
+    if labels.is_ambiguous() and not source.one_coding:
+        raise InputError(
+            f"{source.path}: the labels have a 0 but no -1, which is ambiguous; say what they mean with "
+            "--label-map 0=negative,1=positive or --label-map 0=neutral,1=positive"
+        )
+
+
+def _terms_are_mostly_missing(examples: Examples) -> bool:
+    return examples.skipped[_NOT_IN_TEXT] + examples.skipped[_NOT_AT_SPAN] > len(examples)
+
+
+def _missing(source: Source, role: str, reading: Reading) -> InputError:
+    return InputError("; ".join([str(missing_column(source.path, source.columns, role, reading)), *source.notes]))

@@ -1,52 +1,103 @@
-"""What each row of a table says: its text, its aspect, and that aspect's span."""
+"""A text with its annotations: the one record that every format is read into."""
 
-import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..errors import InputError
+from ..text.mentions import fold
 from ..text.tokenizer import Span
-from .columns import find_column, find_span
-from .table import Reading, Table, as_text
+from .labels import CONFLICT
+from .table import Layout, as_text, whole_number
 
-_WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,15})(?:[.,]0+)?\s*")
+_NO_ASPECT = ("", "NULL", "noaspectterm", "noaspectcategory")  # SemEval's mark, and InstructABSA's
+
+
+class Annotation(NamedTuple):
+    aspect: str | None  # The term or the category, by the task. Empty without one, and None for whatever is at `span`.
+    label: Any = None  # As typed
+    span: Span | None = None
+    ordinal: int | None = None  # Which of the term's mentions it is, from 0
+    defect: str | None = None  # Why it could not be read
+    number: int | None = None  # Where it is in the file, if that is not where its record starts
+    cells: Sequence[Any] = ()  # Its own part of a row of `predict`'s output
 
 
 class Record(NamedTuple):
     number: int  # Where it is in the file
-    cells: list[Any]
     text: str
-    aspect: str  # Empty without one
-    span: Span | None
+    annotations: Sequence[Annotation]  # It may have none.
+    cells: list[Any]  # What `predict` repeats in its output
+    defect: str | None = None
 
 
-class Records:
-    def __init__(self, table: Table, reading: Reading) -> None:
-        self.table = table
-        self.text_column = find_column(table, "text", reading) or 0  # A table without one is refused.
-        self.aspect_column = None if reading.texts_only else find_column(table, "aspect", reading)
-        self._span_columns = None if self.aspect_column is None else find_span(table, reading)
+@dataclass(kw_only=True)
+class Source(Layout):
+    """A file's records. They can be read again and again."""
+
+    read: Callable[[], Iterable[Record]]
+    roles: dict[str, int] = field(default_factory=dict)  # The columns that hold the text, the aspect and so on
+    has_aspects: bool = True
+    has_labels: bool = True
+    one_coding: bool = False  # Whether the format says what a label's number means
+    row_per_annotation: bool = False  # Whether `predict` gives each annotation a `row` of its own
 
     def __iter__(self) -> Iterator[Record]:
-        for number, cells in self.table:
-            text, aspect, span = self._text(number, cells, self.text_column), "", None
-            if self.aspect_column is not None:
-                aspect = self._text(number, cells, self.aspect_column)
-                aspect = "" if aspect.strip() in ("", "NULL") else aspect
-            if aspect and self._span_columns:
-                span = self._span(number, *(cells[column] for column in self._span_columns))
-            yield Record(number, cells, text, aspect, span)
+        from .spans import Spans
 
-    def _text(self, number: int, cells: list[Any], column: int) -> str:
-        if isinstance(cells[column], dict | list):
-            name = self.table.columns[column]
-            raise self.table.error(number, f"{name!r} holds a list or an object; expected one text, and a row for each")
-        return as_text(cells[column])
+        spans = Spans(self)
+        for record in self.read():
+            self.check_cells(record.number, [record.text])
+            yield spans.settled(record)
 
-    def _span(self, number: int, first: Any, last: Any) -> Span | None:
-        """None where the cells hold no numbers: they may be blank, or dates or places that share the names."""
-        start, end = (_WHOLE_NUMBER.fullmatch(as_text(cell)) for cell in (first, last))
-        if start and end:
-            return int(start[1]), int(end[1])
-        if start or end:
-            raise self.table.error(number, f"a span needs two whole numbers, not {first!r:.20} and {last!r:.20}")
-        return None
+
+class Defects:
+    """One bad record is skipped and counted. A file that is mostly bad is refused."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self.counts = source, Counter[str]()
+        self.first: dict[str, tuple[int, str]] = {}  # By reason, where and why
+
+    def add(self, reason: str, number: int, cause: object) -> None:
+        self.counts[reason] += 1
+        self.first.setdefault(reason, (number, str(cause)))
+
+    def check(self, records: int) -> None:
+        if (bad := self.counts.total()) and 2 * bad >= records:
+            number, cause = self.first[self.counts.most_common(1)[0][0]]
+            raise self._source.error(number, f"{cause} ({bad:,} of {records:,} records are bad)")
+        for reason, (number, cause) in self.first.items():
+            self._source.note(f"{self.counts[reason]:,} {reason}, the first at {self._source.unit} {number}: {cause}")
+
+
+def aspect_of(cell: Any) -> str:
+    if isinstance(cell, dict | list):
+        raise InputError("the aspect is a list or an object; expected one text")
+    return "" if as_text(cell).strip() in _NO_ASPECT else as_text(cell)
+
+
+def span_of(first: Any, last: Any) -> Span | None:
+    """None where the cells hold no numbers: they may be blank, or dates or places that share the names."""
+    start, end = whole_number(first), whole_number(last)
+    if start is not None and end is not None:
+        return start, end
+    if start is not None or end is not None:
+        raise InputError(f"a span needs two whole numbers, not {first!r:.20} and {last!r:.20}")
+    return None
+
+
+def ordinal_of(cell: Any) -> int | None:
+    if (ordinal := whole_number(cell)) is None and as_text(cell).strip():
+        raise InputError(f"the ordinal must be a whole number, not {cell!r:.20}")
+    return ordinal
+
+
+def one_per_aspect(opinions: Iterable[Annotation]) -> list[Annotation]:
+    """Triplets and quadruples repeat an aspect for each opinion of it. Where those disagree, it is a conflict."""
+    merged: dict[object, Annotation] = {}
+    for index, opinion in enumerate(opinions):
+        key = (opinion.span or fold(opinion.aspect)) if opinion.aspect else index
+        if merged.setdefault(key, opinion).label != opinion.label:
+            merged[key] = opinion._replace(label=CONFLICT)
+    return list(merged.values())

@@ -1,18 +1,20 @@
-"""The one shape that every format is read into."""
+"""What a user may say about a file, and the rows of a format that has a header."""
 
 import datetime
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, as_input_error
+from ..errors import InputError
+from ..examples import DEFAULT_LABELS
 from .limits import MAX_CELL, MAX_COLUMNS
 
-Row = tuple[int, list[Any]]  # Where it is in the file, counted from 1, and a cell per column
+_NUMBER = re.compile(r"([-−–+(])?(\d{1,15}(?:[.,]0+|(?:[.,]\d+)?[eE][-+]\d\d)?)([-)])?")
 
-# The columns of the formats that have no header of their own
-ANNOTATION_COLUMNS = ["text", "aspect", "from", "to", "label"]
+Row = tuple[int, list[Any]]  # Where it is in the file, counted from 1, and a cell per column
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,42 +22,67 @@ class Reading:
     """What a user may say about a file. Whatever is None is worked out from the file."""
 
     task: str = "atsa"
+    labels: Sequence[str] = DEFAULT_LABELS
     text_column: str | None = None
     aspect_column: str | None = None
     label_column: str | None = None
+    category_columns: Sequence[str] | None = None
     label_map: Mapping[str, str] | None = None
     sheet: str | None = None
     encoding: str | None = None
-    texts_only: bool = False  # The aspects come from elsewhere, so a row of XML is a sentence, not an annotation.
+    texts_only: bool = False  # The aspects come from elsewhere, so annotations are not looked for.
+
+
+class MalformedCells(list[Any]):
+    """A row that could not be parsed. Its cells keep what it said, in the wrong places."""
+
+    def __init__(self, cells: Iterable[Any], cause: str) -> None:
+        super().__init__(cells)
+        self.cause = cause
 
 
 @dataclass(kw_only=True)
-class Table:
-    """Iterating gives the rows that are not empty, and can be done again."""
+class Layout:
+    """What is known of a file once its start is read."""
 
     path: Path
     format: str
     columns: list[str]
-    read: Callable[[], Iterable[Row]]
     unit: str = "line"  # What a row's number counts
     has_header: bool = True  # Whether the file chose the columns' names
     typed: bool = True  # Whether it tells the number 7 from the text "7"
+    arrow_types: list[Any] | None = None  # Parquet's own, by column
+    for_excel: bool = False  # It is a workbook, or has the byte-order mark that Excel needs to open UTF-8.
     notes: list[str] = field(default_factory=list)  # What was left out or assumed
 
     def __post_init__(self) -> None:
         if len(self.columns) > MAX_COLUMNS:
             raise InputError(f"{self.path}: it has more than the limit of {MAX_COLUMNS:,} columns")
 
-    def __iter__(self) -> Iterator[Row]:
-        with as_input_error(self.path):
-            for row in self.read():
-                for cell in row[1]:
-                    if type(cell) is str and len(cell) > MAX_CELL:
-                        raise self.error(row[0], f"a cell is over the limit of {MAX_CELL:,} characters")
-                yield row
+    def note(self, note: str) -> None:
+        """Once, however often the file is read."""
+        if note not in self.notes:
+            self.notes.append(note)
 
     def error(self, number: int, cause: object) -> InputError:
         return InputError(f"{self.path}, {self.unit} {number}: {cause}")
+
+    def check_cells(self, number: int, cells: Iterable[Any]) -> None:
+        for cell in cells:
+            if type(cell) is str and len(cell) > MAX_CELL:
+                raise self.error(number, f"a cell is over the limit of {MAX_CELL:,} characters")
+
+
+@dataclass(kw_only=True)
+class Table(Layout):
+    """Iterating gives the rows that are not empty, and can be done again."""
+
+    read: Callable[[], Iterable[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        for row in self.read():
+            self.check_cells(*row)
+            yield row
 
 
 def as_text(cell: Any) -> str:
@@ -65,9 +92,30 @@ def as_text(cell: Any) -> str:
         return ""
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())  # A workbook keeps a date as its midnight.
-    return str(cell)
+    return cell.decode(errors="replace") if type(cell) is bytes else str(cell)
+
+
+def whole_number(cell: Any) -> int | None:
+    """In any of a spreadsheet's formats: −1, -1.0, -1,00, -1E+00, (1) or 1-."""
+    text = as_text(cell).strip()
+    if len(text) <= 15 and text.isdecimal():
+        return int(text)
+    if not (match := _NUMBER.fullmatch(unicodedata.normalize("NFKC", text[:100]))):
+        return None
+    before, digits, after = match.groups("")
+    number = float(digits.replace(",", "."))
+    if not number.is_integer() or (before == "(") != (after == ")"):
+        return None
+    return -int(number) if before.strip("+") or after else int(number)
 
 
 def filled(cells: Iterable[Any]) -> int:
     """How many of the cells are not blank."""
     return sum(bool(as_text(cell).strip()) for cell in cells)
+
+
+def characters_in(cells: Iterable[Any]) -> int:
+    """Roughly, for keeping what is held at once within bounds."""
+    return sum(
+        len(cell) if type(cell) is str else len(str(cell)) if type(cell) in (list, dict, bytes) else 8 for cell in cells
+    )

@@ -6,41 +6,55 @@ import re
 import zipfile
 import zlib
 from collections.abc import Container, Iterator
+from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import IO, Any
+from statistics import mode
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from ..errors import InputError, as_input_error
-from ..text.word_tokenizer import Vocabulary
+from ..text.vocabulary import Vocabulary
+from .data_file import GZIP_MAGIC, UNDECODED
 
-_GZIP_MAGIC, _ZIP_MAGIC = b"\x1f\x8b", b"PK\x03\x04"
+_ZIP_MAGIC = b"PK\x03\x04"
 _COUNTS_HEADER = re.compile(r"\d+ +\d+")  # word2vec's and fastText's first line
-_NUMBER = re.compile(r"[-+]?\.?\d[\d.eE+-]*")
+_HEAD = 100  # lines that decide the width
 
 
-def read_vectors(path: Path, max_words: int, wanted: Container[str]) -> tuple[Vocabulary, np.ndarray]:
+class Vectors(NamedTuple):
+    vocabulary: Vocabulary
+    table: np.ndarray  # float32 [words + 1, d]. The first row is the unknown word's zeros.
+    note: str | None  # On the entries that were skipped
+
+
+def read_vectors(path: Path, max_words: int, wanted: Container[str]) -> Vectors:
     """Keeps the file's first `max_words` words and any later ones in `wanted`.
 
-    Returns them, and their float32 matrix [words + 1, d], whose first row is the unknown word's zeros.
+    A bad entry is skipped and counted. Published files have some: words with spaces, or cut inside a character.
     """
     vectors: dict[str, np.ndarray] = {}
-    width = 0
-    for number, line in _lines(path):
-        if not vectors and _COUNTS_HEADER.fullmatch(line):
-            continue
+    lines = dropwhile(lambda line: _COUNTS_HEADER.fullmatch(line[1]), _lines(path))
+    head, skipped, first_cause = list(islice(lines, _HEAD)), 0, ""
+    width = mode([len(line.partition(" ")[2].split()) for _, line in head] or [0])
+    for number, line in chain(head, lines):
         word, _, numbers = line.partition(" ")
         if word in vectors or (len(vectors) >= max_words and word not in wanted):
             continue
-        fields = numbers.split()
-        width = width or len(fields)
-        if len(fields) > width and not _NUMBER.fullmatch(fields[0]):
-            continue  # GloVe 840B has entries with spaces, such as ". . .", which no single word can match.
-        vectors[word] = _parse_vector(fields, width, f"{path}, line {number}")
+        try:
+            vectors[word] = _parse_vector(word, numbers.split(), width)
+        except InputError as error:
+            skipped, first_cause = skipped + 1, first_cause or f"line {number}: {error}"
+            if skipped > max(len(vectors), 10 * _HEAD):
+                break
+    if skipped and skipped >= len(vectors):
+        raise InputError(f"{path}, {first_cause}")
     if not vectors:
         raise InputError(f"{path}: the file holds no word vectors")
-    return Vocabulary(vectors), np.stack([np.zeros(width, np.float32), *vectors.values()])
+    note = f"{path}: note: skipped {skipped:,} bad {'entry' if skipped == 1 else 'entries'}, the first at {first_cause}"
+    table = np.stack([np.zeros(width, np.float32), *vectors.values()])
+    return Vectors(Vocabulary(vectors), table, note if skipped else None)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -51,9 +65,9 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             stream: Any = file
             if start.startswith(_ZIP_MAGIC):
                 stream = _only_member(path, zipfile.ZipFile(file))
-            elif start.startswith(_GZIP_MAGIC):
+            elif start.startswith(GZIP_MAGIC):
                 stream = gzip.GzipFile(fileobj=file)
-            with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+            with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape") as text:
                 progress = tqdm(text, desc="Reading vectors", unit=" words", leave=False, disable=None)
                 for number, line in enumerate(progress, start=1):
                     if line := line.replace("\t", " ").strip(" \n"):
@@ -69,14 +83,16 @@ def _only_member(path: Path, archive: zipfile.ZipFile) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def _parse_vector(fields: list[str], width: int, where: str) -> np.ndarray:
+def _parse_vector(word: str, fields: list[str], width: int) -> np.ndarray:
+    if "\0" in word or UNDECODED.search(word):
+        raise InputError("the word's encoding is not UTF-8; save it as UTF-8")
     if not fields or len(fields) != width:
-        raise InputError(f"{where}: expected a word and {width or 'its'} numbers, but {len(fields)} follow the word")
+        raise InputError(f"expected a word and {width or 'its'} numbers, but {len(fields)} follow the word")
     try:
         with np.errstate(over="ignore"):
             vector = np.array(fields, dtype=np.float32)
     except ValueError as error:
-        raise InputError(f"{where}: expected a word and its numbers, in UTF-8: {error!s:.80}") from error
+        raise InputError(f"expected a word and its numbers, in UTF-8: {error!s:.80}") from error
     if not np.isfinite(vector).all():
-        raise InputError(f"{where}: the vector holds NaN, infinity or a number too large for float32")
+        raise InputError("the vector holds NaN, infinity or a number too large for float32")
     return vector

@@ -91,11 +91,12 @@ def explain(network: "Network", tokenizer: Tokenizer, example: Example) -> Expla
     import torch
 
     from ..networks.batches import collate
+    from .scoring import score
 
     encoded = network.task.encode(tokenizer, example)
     tokens = collate([encoded])["tokens"]
     with torch.inference_mode():
-        scores, evidence = network(tokens).scores[0].tolist(), network.evidence(tokens)
+        scores, evidence = score(network, [encoded])[0].tolist(), network.evidence(tokens)
 
     spans = list(encoded["offsets"])
     first, last = (position - encoded["sentence"][0] for position in encoded["mention"])

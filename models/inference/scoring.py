@@ -1,33 +1,17 @@
 """Running a trained network over examples."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from accelerate.utils import send_to_device
 from tqdm import tqdm
 
-from ..examples import Example
+from ..errors import InputError
 from ..networks.base import Network
 from ..networks.batches import by_length, collate
 from ..networks.runtime import true_float32
 from ..settings import BATCH_SIZE
-from ..tasks import Task
-from ..text.tokenizer import Encoded, Tokenizer
-
-_REACH = 64  # Characters per token. No ordinary text comes near it.
-
-
-def encode_nearby(task: Task, tokenizer: Tokenizer, example: Example) -> Encoded:
-    """Encodes only the text within reach of the mention, so that a long review costs no more than a short one."""
-    reach = tokenizer.max_tokens * _REACH
-    if len(example.text) <= reach:
-        return task.encode(tokenizer, example)
-    if example.start is None or example.end is None:
-        return task.encode(tokenizer, replace(example, text=example.text.lstrip()[:reach]))
-    first = max(0, example.start - reach)
-    text = example.text[first : example.end + reach]
-    return task.encode(tokenizer, replace(example, text=text, start=example.start - first, end=example.end - first))
+from ..text.tokenizer import Encoded
 
 
 @torch.inference_mode()
@@ -44,4 +28,10 @@ def score(
             batch = collate([encoded[index] for index in chosen], find_repeats=network.shares_sentences)
             output = network(**(batch if device.type == "cpu" else send_to_device(batch, device)))
             scores[chosen] = output.scores.to(scores)
+    check_finite(scores)
     return scores
+
+
+def check_finite(scores: torch.Tensor) -> None:
+    if not scores.isfinite().all():
+        raise InputError("the model gave a score that is not finite: its weights are damaged; copy or train it again")

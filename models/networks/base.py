@@ -24,6 +24,7 @@ class NetworkConfig(PreTrainedConfig):
     task: str = "atsa"
     categories: list[str] | None = None
     settings: dict[str, Any] | None = None
+    known_words: float | None = None  # The share of its training data's words that the encoder knows
     # One of these two describes the encoder.
     vectors: dict[str, int] | None = None
     transformer: dict[str, Any] | None = None

@@ -49,7 +49,7 @@ class CapsNet(Network):
 
     @torch.no_grad()
     def initialise_from_encoder(self, tokenizer: Tokenizer) -> None:
-        self.guide.copy_(initial_guide(self.encoder, tokenizer, self.settings.capsule_width))
+        self.guide.copy_(initial_guide(self.encoder, tokenizer, self.task.labels, self.settings.capsule_width))
 
     def capsules(self, tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
         """Primary [B, n, D] and aspect [B, D] capsules before their squash (eq. 6–7), and which of the n are real."""

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModel
 
 from absacap_kernels.layers import could_be_fused
 
-from ..text.word_tokenizer import UNKNOWN
+from ..text.vocabulary import UNKNOWN
 from .batches import Tokens
 from .layers import FusedLayers, Layer
 from .sequences import length_mask

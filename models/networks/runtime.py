@@ -3,14 +3,21 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from accelerate.utils import send_to_device
 from transformers.utils import logging
 
 from absacap_kernels import squash
 
 from ..errors import InputError
+from ..examples import Example
+from ..text.tokenizer import Tokenizer
+from .batches import collate
+
+if TYPE_CHECKING:
+    from .base import Network
 
 
 def training_device(backend: str) -> str:
@@ -30,6 +37,20 @@ def check_backend(backend: str, device: torch.device) -> None:
         squash(torch.ones(1, 1, device=device), backend=backend)
     except (RuntimeError, ValueError) as error:
         raise InputError(str(error)) from error
+
+
+def check_network(network: "Network", tokenizer: Tokenizer) -> None:
+    """Likewise for every op of the network, at its sizes. A back end that is named has no other to fall back on."""
+    if network.backend in ("auto", "reference"):
+        return
+    text, categories = "a " * min(tokenizer.max_tokens, 512), network.task.categories.names
+    example = Example(text=text, aspect=categories[0]) if categories else Example(text=text, aspect="a", start=0, end=1)
+    batch = send_to_device(collate([network.task.encode(tokenizer, example)]), network.device)
+    try:
+        with torch.no_grad():
+            network.eval()(**batch)
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f'the back end {network.backend!r} cannot serve this model: {error}; use "auto"') from error
 
 
 def check_precision(precision: str, use_cpu: bool) -> None:

@@ -35,6 +35,7 @@ class AspectSummary:
 class Summary:
     def __init__(self, labels: Sequence[str], quoting: bool) -> None:
         self.labels, self.rows = labels, 0
+        self.warning: str | None = None  # That the model knows few of the words
         self.statuses: Counter[str] = Counter()
         self._aspects: dict[str, AspectSummary] = {}
         self._quoting = quoting
@@ -62,10 +63,12 @@ class Summary:
         # A cell may hold line breaks or a terminal's codes.
         names = ["".join(c if c.isprintable() else " " for c in one.name[:30]) for one in ranked[:_PRINTED_ASPECTS]]
         width = max(map(len, ["aspect", *names]))
-        lines = [self.totals(), "", f"{'aspect':{width}}  mentions" + "".join(f"{label:>15}" for label in self.labels)]
+        room = max(15, *(len(label) + 2 for label in self.labels))
+        heading = f"{'aspect':{width}}  mentions" + "".join(label.rjust(room) for label in self.labels)
+        lines = [self.totals(), "", heading]
         for name, aspect in zip(names, ranked, strict=False):
             counts = [aspect.counts[label] for label in self.labels]
-            shares = "".join(f"{count:10,} {count / max(1, aspect.mentions):4.0%}" for count in counts)
+            shares = "".join(f"{count:{room - 5},} {count / max(1, aspect.mentions):4.0%}" for count in counts)
             lines.append(f"{name:{width}}{aspect.mentions:10,}{shares}")
         if len(ranked) > len(names):
             lines.append(f"and {len(ranked) - len(names):,} more aspects")
@@ -73,7 +76,7 @@ class Summary:
 
 
 def _offer(best: list[Quotation], prediction: Prediction, text: str) -> None:
-    score = getattr(prediction, f"score_{prediction.sentiment}")
+    score = max(prediction.scores.values())
     if len(best) == _QUOTATIONS and score <= best[-1].score:
         return
     start, end = prediction.start or 0, prediction.end or 0

@@ -1,7 +1,10 @@
-"""Writing rows as CSV, TSV, XLSX or JSON Lines. Text stays text, and numbers stay numbers."""
+"""Writing rows as CSV, TSV, XLSX, JSON Lines or Parquet. Text stays text, and numbers stay numbers."""
 
 import csv
+import datetime
+import decimal
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,14 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from ..data.limits import MAX_COLUMNS, MAX_SHEET_CELL, MAX_SHEET_ROWS
-from ..data.table import as_text
+from ..data.table import as_text, characters_in
 from ..errors import InputError
+from ..text.mentions import readable
 
 WriteRow = Callable[[list[Any]], object]
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?%?\s*")
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=as_text)
+_GROUP_ROWS, _GROUP_CHARACTERS = 65_536, 8_000_000  # Of Parquet, which is written a group of rows at a time
 _EXACT_DIGITS = 15  # Excel rounds a longer number.
 # What XML cannot hold, and text that looks like the escape for that
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -36,10 +42,11 @@ class Sheet:
     columns: list[str]
     untyped: frozenset[int]  # The columns whose text may stand for a number
     byte_order_mark: bool
+    kinds: list[Any]  # For Parquet, by column: its Arrow type, or else the set of its cells' Python types
 
 
 def writer_for(out: Path) -> Callable[[Path, Sheet], AbstractContextManager[WriteRow]]:
-    writers = {".csv": _delimited, ".tsv": _delimited, ".xlsx": _workbook, ".jsonl": _json_lines}
+    writers = {".csv": _delimited, ".tsv": _delimited, ".xlsx": _workbook, ".jsonl": _json_lines, ".parquet": _parquet}
     if out.suffix.lower() not in writers:
         raise InputError(f"{out}: --out must end in {', '.join(writers)}")
     return writers[out.suffix.lower()]
@@ -61,21 +68,93 @@ def _csv_cell(cell: Any) -> str:
 
 
 def _flat_text(cell: Any) -> str:
-    return json.dumps(cell, ensure_ascii=False) if type(cell) in (dict, list) else as_text(cell)
+    return _json_text(cell) if type(cell) in (dict, list) else as_text(cell)
+
+
+def _json_text(value: Any) -> str:
+    try:
+        return _ENCODER.encode(value)
+    except ValueError:  # JSON has no NaN or infinity, so those become null and text.
+        loose = json.dumps(value, default=as_text)
+        return _ENCODER.encode(json.loads(loose, parse_constant=lambda name: None if name == "NaN" else name))
+
+
+def _distinct_names(columns: list[str]) -> list[str]:
+    keys: dict[str, None] = {}
+    for number, name in enumerate(columns, start=1):
+        key = name or f"column_{number}"
+        while key in keys or (key != name and key in columns):
+            key += f"_{number}"
+        keys[key] = None
+    return list(keys)
 
 
 @contextmanager
 def _json_lines(path: Path, sheet: Sheet) -> Iterator[WriteRow]:
-    keys: dict[str, None] = {}
-    for number, name in enumerate(sheet.columns, start=1):
-        key = name or f"column_{number}"
-        while key in keys or (key != name and key in sheet.columns):
-            key += f"_{number}"
-        keys[key] = None
-    encode = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
+    keys = _distinct_names(sheet.columns)
     # Half a character is written as its escape, which is how JSON spells it too.
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        yield lambda cells: file.write(encode(dict(zip(keys, cells, strict=True))) + "\n")
+        yield lambda cells: file.write(_json_text(dict(zip(keys, cells, strict=True))) + "\n")
+
+
+@contextmanager
+def _parquet(path: Path, sheet: Sheet) -> Iterator[WriteRow]:
+    import pyarrow
+    import pyarrow.parquet
+
+    def arrow_type(kind: Any) -> Any:
+        """A column of mixed types becomes text."""
+        if not isinstance(kind, set):
+            return kind
+        types: list[tuple[set[type], Any]] = [
+            ({bool}, pyarrow.bool_()),
+            ({int}, pyarrow.int64()),
+            ({int, float}, pyarrow.float64()),
+            ({datetime.date}, pyarrow.date32()),
+            ({datetime.datetime}, pyarrow.timestamp("us")),
+        ]
+        return next((one for held, one in types if set() < kind - {type(None)} <= held), pyarrow.string())
+
+    schema = pyarrow.schema(zip(_distinct_names(sheet.columns), map(arrow_type, sheet.kinds), strict=True))
+    rows: list[list[Any]] = []
+    size = 0
+
+    def flush() -> None:
+        columns = [
+            [None if cell is None else readable(_flat_text(cell)) for cell in cells]
+            if kind == pyarrow.string()
+            else cells
+            for kind, cells in zip(schema.types, zip(*rows, strict=True), strict=True)
+        ]
+        writer.write_table(pyarrow.table(columns, schema=schema))
+        rows.clear()
+
+    def write(cells: list[Any]) -> None:
+        nonlocal size
+        size = size * bool(rows) + characters_in(cells)
+        rows.append(cells)
+        if len(rows) >= _GROUP_ROWS or size >= _GROUP_CHARACTERS:
+            flush()
+
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        yield write
+        if rows:
+            flush()
+
+
+def kind_of(cell: Any) -> type:
+    """For `Sheet.kinds`. A whole number that a float would round counts as text."""
+    return str if type(cell) is int and abs(cell) > 2**53 else type(cell)
+
+
+def _fits_a_cell(value: Any) -> bool:
+    """Whether Excel can hold it as it is."""
+    if isinstance(value, int):
+        return abs(value) < 10**_EXACT_DIGITS
+    if isinstance(value, float | decimal.Decimal):
+        return math.isfinite(value)
+    is_time = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
+    return value is None or type(value) is str or (is_time and getattr(value, "tzinfo", None) is None)
 
 
 @contextmanager
@@ -91,7 +170,7 @@ def _workbook(path: Path, sheet: Sheet) -> Iterator[WriteRow]:
         raise InputError(f"{sheet.name}, row {written}: {cause}; write .csv or .jsonl instead")
 
     def convert(value: Any, untyped: bool) -> Any:
-        if type(value) in (dict, list) or (type(value) is int and abs(value) >= 10**_EXACT_DIGITS):
+        if not _fits_a_cell(value):
             value = _flat_text(value)
         if type(value) is not str:
             return value

@@ -1,5 +1,6 @@
 """A saved model: one folder of JSON and safetensors. Its JSON is checked before torch is imported, which is slow."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,36 +10,40 @@ import tokenizers
 
 from ..configurations import MODELS
 from ..errors import InputError, as_input_error
+from ..examples import DEFAULT_LABELS
 from ..settings import Settings, TrainingSettings, override
-from ..tasks import TASKS, Task, TermSentiment
+from ..tasks import TASKS, Task
 from ..text.subword_tokenizer import TOKENIZER, SubwordTokenizer
 from ..text.tokenizer import Tokenizer
-from ..text.word_tokenizer import VOCABULARY, Vocabulary, WordTokenizer
+from ..text.vocabulary import Vocabulary
+from ..text.word_tokenizer import VOCABULARY, word_tokenizer_class
+from .checksums import CONFIG, SUMS, verify, with_checksums
 from .json_files import read_json_object, write_json_object
 
 if TYPE_CHECKING:
     from ..networks.base import Network
 
-FORMAT_VERSION = 1
-CONFIG, WEIGHTS, HISTORY = "config.json", "model.safetensors", "training.json"
+FORMAT_VERSION = 2
+WEIGHTS, HISTORY = "model.safetensors", "training.json"
 FILES = (VOCABULARY, TOKENIZER, WEIGHTS, HISTORY, CONFIG)  # A model has one of the first two.
 
 _KNOWN: dict[str, Sequence[Any]] = {
     "network": [*MODELS],
     "task": [*TASKS],
-    "id2label": [TermSentiment().config()["id2label"]],
 }
 
 
-def config_fields(model: str, task: Task, settings: Settings) -> dict[str, Any]:
+def config_fields(model: str, task: Task, settings: Settings, format_version: int) -> dict[str, Any]:
     """Our part of config.json, less the encoder's."""
-    return {"format_version": FORMAT_VERSION, "network": model, **task.config(), "settings": asdict(settings)}
+    return {"format_version": format_version, "network": model, **task.config(), "settings": asdict(settings)}
 
 
 def save(folder: Path, network: "Network", tokenizer: Tokenizer, history: dict[str, Any]) -> None:
     network.save_pretrained(folder)
     tokenizer.save(folder)
     write_json_object(folder / HISTORY, history)
+    config = read_json_object(folder / CONFIG) | network.task.config()  # transformers leaves out its own defaults.
+    write_json_object(folder / CONFIG, with_checksums(config, folder, _signed_files(config)))
     (folder / WEIGHTS).chmod((folder / CONFIG).stat().st_mode)  # safetensors may leave it readable by its owner alone.
 
 
@@ -47,7 +52,39 @@ def restore(folder: Path, backend: str, device: str = "cpu") -> tuple["Network",
     tokenizer = _read_subwords(folder, config) if config.get("transformer") else _read_words(folder, config)
     with as_input_error(folder / WEIGHTS):
         (folder / WEIGHTS).stat()
-    return _read_network(folder, config, backend, device), tokenizer
+    check_whole(folder, config)
+    network = _read_network(folder, config, backend, device)
+
+    from ..networks.runtime import check_network
+
+    if SUMS not in config:
+        _check_weights(folder, network)
+    check_network(network, tokenizer)
+    return network, tokenizer
+
+
+def check_whole(folder: Path, config: dict[str, Any]) -> None:
+    """Format 1 had no checksums."""
+    if config["format_version"] > 1 or SUMS in config:
+        verify(folder, config, _signed_files(config))
+
+
+def _signed_files(config: dict[str, Any]) -> tuple[str, str]:
+    return TOKENIZER if config.get("transformer") else VOCABULARY, WEIGHTS
+
+
+def _check_weights(folder: Path, network: "Network") -> None:
+    """What can be told without a checksum: training leaves no weight that is not finite, and no matrix of zeros."""
+    from ..networks.encoders import BERT_FAMILY
+
+    familiar = not network.config.transformer or network.config.transformer["model_type"] in BERT_FAMILY
+    for name, weight in network.named_parameters():
+        least, most = map(float, weight.detach().aminmax())
+        zeroed = least == most == 0 and weight.dim() > 1 and (familiar or not name.startswith("encoder."))
+        zeroed &= ".pooler." not in name  # It is never trained.
+        if zeroed or not math.isfinite(most - least):
+            cause = "all zeros" if zeroed else "not finite"
+            raise InputError(f"{folder / WEIGHTS}: the file is damaged: {name} is {cause}; copy it again")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -68,12 +105,22 @@ def read_config(folder: Path) -> dict[str, Any]:
         if config.get(key) not in known:
             choices = " or ".join(map(repr, known))
             raise InputError(f"{path}: {key} is {config.get(key)!r:.80}, but this version runs only {choices}")
+    id2label = config.get("id2label")
+    labels = [id2label.get(str(index)) for index in range(len(id2label))] if isinstance(id2label, dict) else []
+    if (
+        not _is_strings(labels)
+        or len(set(labels)) < max(2, len(labels))
+        or (version == 1 and (*labels,) != DEFAULT_LABELS)
+    ):
+        raise InputError(f"{path}: id2label is {id2label!r:.80}, which does not name this model's labels")
     if not _is_strings(config.get("categories")) or bool(config["categories"]) != (config["task"] == "acsa"):
         raise InputError(f"{path}: the categories do not fit the task")
     settings = config.get("settings")
     if not isinstance(settings, dict):
         raise InputError(f"{path}: the settings are missing")
-    needed = asdict(override(MODELS[config["network"]].settings(), settings, path)).keys() - asdict(TrainingSettings())
+    needed = asdict(override(MODELS[config["network"]].settings(), settings, path, saved=True)).keys() - asdict(
+        TrainingSettings()
+    )
     if missing := needed - settings.keys():
         raise InputError(f"{path}: the settings lack {', '.join(sorted(missing))}")
     return config
@@ -89,7 +136,9 @@ def _read_words(folder: Path, config: dict[str, Any]) -> Tokenizer:
     if len(words) + 1 != vectors["rows"]:
         raise InputError(f"{path}: {len(words)} words, but {CONFIG} expects {vectors['rows'] - 1}")
     settings = config["settings"]
-    return WordTokenizer(Vocabulary(words), settings["max_tokens"], settings["markers"])
+    return word_tokenizer_class(config["format_version"])(
+        Vocabulary(words), settings["max_tokens"], settings["markers"]
+    )
 
 
 def _read_subwords(folder: Path, config: dict[str, Any]) -> Tokenizer:
@@ -111,7 +160,7 @@ def _read_network(folder: Path, config: dict[str, Any], backend: str, device: st
         with quiet_transformers():
             loaded: Any = network_class(config["network"]).from_pretrained(
                 folder,
-                config=NetworkConfig(**config),
+                config=NetworkConfig(**{key: value for key, value in config.items() if key != SUMS}),
                 backend=backend,
                 use_safetensors=True,
                 local_files_only=True,

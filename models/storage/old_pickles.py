@@ -5,12 +5,13 @@ from types import ModuleType
 
 from ..tasks.categories import Categories
 from ..text.subword_tokenizer import SubwordTokenizer
-from ..text.word_tokenizer import Vocabulary, WordTokenizer
+from ..text.vocabulary import Vocabulary
+from ..text.word_tokenizer import Format1WordTokenizer
 
 _MOVED: dict[str, dict[str, type]] = {
     "absacap_models.pieces": {"PieceTokenizer": SubwordTokenizer},
     "absacap_models.tokens": {"Categories": Categories},
-    "absacap_models.words": {"Vocabulary": Vocabulary, "WordTokenizer": WordTokenizer},
+    "absacap_models.words": {"Vocabulary": Vocabulary, "WordTokenizer": Format1WordTokenizer},
 }
 
 

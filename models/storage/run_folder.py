@@ -16,8 +16,9 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError, as_input_error
 from .atomic import flush_to_disk, replacing
+from .checksums import REPLACED, SUMS, file_sum
 from .json_files import read_json_object, write_json_object
-from .model_folder import CONFIG, FILES, HISTORY
+from .model_folder import CONFIG, FILES, HISTORY, WEIGHTS, check_whole, read_config
 
 UNFINISHED = "absacap-unfinished"
 _RECEIPT = "receipt.json"
@@ -26,6 +27,7 @@ _RECEIPT = "receipt.json"
 class RunFolder:
     def __init__(self, out: Path) -> None:
         self.out, self.scratch = out, out / UNFINISHED
+        self._unconfirmed = False
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
@@ -48,9 +50,10 @@ class RunFolder:
                     yield
                     finished = True
                 finally:
-                    self._remove_all_but(self.last_save())  # Half a save may be what filled the disk.
+                    if not self._unconfirmed:
+                        self._remove_all_but(self.last_save())  # Half a save may be what filled the disk.
         finally:
-            if finished or not self.last_save():
+            if finished or not (self._unconfirmed or self.last_save()):
                 shutil.rmtree(self.scratch, ignore_errors=True)
                 with suppress(OSError):
                     for folder in created:
@@ -66,6 +69,21 @@ class RunFolder:
         folder = self.last_save() or self.out
         return read_json_object(folder / HISTORY) if (folder / CONFIG).exists() else None
 
+    def format_version(self) -> int | None:
+        """That of the run that is here, which goes on in its own."""
+        folder = self.last_save() or self.out
+        return read_config(folder)["format_version"] if (folder / CONFIG).exists() else None
+
+    def confirm(self, epochs: int) -> None:
+        """Raises unless `out` holds the whole model of a run of that many epochs. Nothing is then cleaned up."""
+        self._unconfirmed = True
+        if not (self.out / CONFIG).exists() or len(read_json_object(self.out / HISTORY)["epochs"]) != epochs:
+            raise InputError(
+                f"{self.out}: training ended, but its model was not saved; what there is is in {self.scratch}"
+            )
+        check_whole(self.out, read_config(self.out))
+        self._unconfirmed = False
+
     def keep(self, save: Path) -> None:
         """Signs for a checkpoint that Trainer has just written, which then takes the place of the one before."""
         for path in save.iterdir():
@@ -79,8 +97,16 @@ class RunFolder:
     def publish(self, save: Path) -> None:
         """Brings the model up to date with a save. A resumed run does this first, in case it was cut short."""
         history = read_json_object(save / HISTORY)
-        # The configuration goes last, as it is what makes a folder a model. It is the same in every epoch.
-        for name in FILES if history["best_epoch"] == len(history["epochs"]) else [HISTORY]:
+        is_best = history["best_epoch"] == len(history["epochs"])
+        config = read_config(save)
+        check_whole(save, config)
+        if is_best and SUMS in config and (self.out / CONFIG).exists() and (self.out / WEIGHTS).exists():
+            # Two files cannot be replaced at once, so for a moment the configuration vouches for both sets of weights.
+            sums = config[SUMS] | {REPLACED: file_sum(self.out / WEIGHTS)}
+            with replacing(self.out / CONFIG, self.scratch) as partial:
+                write_json_object(partial, config | {SUMS: sums})
+        # The configuration goes last, as it is what makes a folder a model.
+        for name in FILES if is_best else [HISTORY]:
             if (save / name).exists():
                 with replacing(self.out / name, self.scratch) as partial:
                     shutil.copyfile(save / name, partial)

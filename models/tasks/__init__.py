@@ -13,4 +13,5 @@ __all__ = ["TASKS", "CategorySentiment", "Question", "Task", "TermSentiment", "t
 
 def task_from_config(config: Mapping[str, Any]) -> Task:
     """The inverse of `Task.config`."""
-    return TASKS[config["task"]](list(config["id2label"].values()), config["categories"] or ())
+    labels = [label for _, label in sorted(config["id2label"].items(), key=lambda pair: int(pair[0]))]
+    return TASKS[config["task"]](labels, config["categories"] or ())

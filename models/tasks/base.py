@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from ..examples import DEFAULT_LABELS, Example
+from ..errors import AspectTooLongError
+from ..examples import DEFAULT_LABELS, Example, Examples
 from ..text.tokenizer import Encoded, Span, Tokenizer
 from .categories import Categories
+
+_REACH = 64  # Characters per token. No ordinary text comes near it.
 
 
 class Question(NamedTuple):
@@ -16,6 +20,7 @@ class Question(NamedTuple):
     text: str
     aspect: str
     span: Span | None = None
+    status: str | None = None  # Given where the file's record is too broken to ask anything
 
 
 class Task(ABC):
@@ -59,5 +64,31 @@ class Task(ABC):
     def measure(self, targets: Iterable[Any], scores: Iterable[Sequence[float]]) -> dict[str, Any]:
         """The report of `absacap evaluate --json`."""
 
+    def encode_nearby(self, tokenizer: Tokenizer, example: Example) -> Encoded:
+        """Only the text within reach of the mention, so that a long review costs no more than a short one.
+
+        Its offsets count from where that starts.
+        """
+        reach = tokenizer.max_tokens * _REACH
+        if len(example.text) <= reach:
+            return self.encode(tokenizer, example)
+        if example.start is None or example.end is None:
+            return self.encode(tokenizer, replace(example, text=example.text.lstrip()[:reach]))
+        first = max(0, example.start - reach)
+        text = example.text[first : example.end + reach]
+        return self.encode(tokenizer, replace(example, text=text, start=example.start - first, end=example.end - first))
+
+    def encodable(self, tokenizer: Tokenizer, examples: Examples) -> Examples:
+        """Those whose aspect the encoder can read whole. The others are counted as skipped."""
+        kept = Examples()
+        kept.skipped.update(examples.skipped)
+        for example in examples:
+            try:
+                self.encode_nearby(tokenizer, example)
+                kept.append(example)
+            except AspectTooLongError:
+                kept.skipped["aspect too long"] += 1
+        return kept
+
     def encode_labelled(self, tokenizer: Tokenizer, examples: Iterable[Example]) -> list[dict[str, Any]]:
-        return [{**self.encode(tokenizer, example), "label": self.target(example)} for example in examples]
+        return [{**self.encode_nearby(tokenizer, example), "label": self.target(example)} for example in examples]

@@ -29,13 +29,15 @@ def compute_metrics(labels: Sequence[str], true: Iterable[str], predicted: Itera
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
-    labels = list(metrics["per_class"])
+    width = max(8, *map(len, metrics["per_class"]))
+    names = " ".join(f"{name:>{width}}" for name in metrics["per_class"])
     lines = [
         f"{metrics['examples']} examples: accuracy {metrics['accuracy']:.2%}, macro-F1 {metrics['macro_f1']:.2%}",
         "",
-        f"{'':8} {'precision':>9} {'recall':>7} {'F1':>7}   predicted as {' '.join(f'{name:>8}' for name in labels)}",
+        f"{'':{width}} {'precision':>9} {'recall':>7} {'F1':>7}   predicted as {names}",
     ]
     for label, scores in metrics["per_class"].items():
-        counts = " ".join(f"{count:8}" for count in metrics["confusion"][label].values())
-        lines.append(f"{label:8} {scores['precision']:9.1%} {scores['recall']:7.1%} {scores['f1']:7.1%}{'':16}{counts}")
+        counts = " ".join(f"{count:{width}}" for count in metrics["confusion"][label].values())
+        ratios = f"{scores['precision']:9.1%} {scores['recall']:7.1%} {scores['f1']:7.1%}"
+        lines.append(f"{label:{width}} {ratios}{'':16}{counts}")
     return "\n".join(lines)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..examples import DEFAULT_LABELS, Example
-from ..text.mentions import MAX_ASPECT, MAX_MENTIONS, find_mentions, fold, readable
+from ..text.mentions import MAX_ASPECT, MAX_MENTIONS, find_mentions, is_term, readable
 from ..text.tokenizer import Encoded, Span, Tokenizer
 from .base import Question, Task
 from .metrics import compute_metrics
@@ -44,7 +44,7 @@ class TermSentiment(_Sentiment):
         """Any term may be looked for."""
 
     def _examples(self, text: str, aspect: str, span: Span | None) -> list[Example] | str:
-        if span and 0 <= span[0] <= span[1] <= len(text) and fold(text[span[0] : span[1]]) == fold(aspect):
+        if span and is_term(text, span, aspect):
             spans = [span]
         elif not (spans := find_mentions(text, aspect)):
             return "not_mentioned"

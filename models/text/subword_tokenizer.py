@@ -1,17 +1,30 @@
 """From text to a transformer's word pieces, which the tokenizer's offsets tie to the aspect's span."""
 
+import re
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import tokenizers
+from tokenizers import pre_tokenizers
 
 from ..errors import AspectTooLongError, InputError
 from ..examples import Example
+from .segmentation import Word, split_words
 from .tokenizer import MARKERS, Encoded, Tokenizer, category_words, nearest_tokens
 
 TOKENIZER = "tokenizer.json"
 _STAND_IN = "?"  # For a mention of which the tokenizer keeps nothing, such as a zero-width space
+
+
+def keep_special_tokens_as_text(pieces: tokenizers.Tokenizer) -> None:
+    """A sentencepiece model has "</s>" among its pieces, and would match it. So such text is cut after its "<"."""
+    names = [token.content for token in pieces.get_added_tokens_decoder().values() if token.special]
+    if isinstance(pieces.model, tokenizers.models.Unigram) and (names := [name for name in names if len(name) > 1]):
+        firsts = "|".join(f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names)
+        cut = pre_tokenizers.Split(tokenizers.Regex(firsts), "merged_with_previous")
+        pieces.pre_tokenizer = pre_tokenizers.Sequence([pieces.pre_tokenizer, cut] if pieces.pre_tokenizer else [cut])
 
 
 class SubwordTokenizer(Tokenizer):
@@ -80,11 +93,17 @@ class SubwordTokenizer(Tokenizer):
             raise InputError(f"the encoder's tokenizer keeps nothing of {example.text!r:.60}")
         return self.encode(replace(example, text=text))
 
+    def split(self, text: str, first: int = 0) -> list[Word]:
+        return split_words(text, first, is_known=lambda _: False)
+
     def word_ids(self, word: str) -> list[int]:
         # After a space, as it would be inside a sentence
         ids: list[int] = self._pieces.encode(f" {word}", add_special_tokens=False).ids
-        special = self._pieces.get_added_tokens_decoder()
-        return [piece for piece in ids if piece not in special]
+        return [piece for piece in ids if piece not in self._added]
+
+    @cached_property
+    def _added(self) -> set[int]:
+        return set(self._pieces.get_added_tokens_decoder())
 
     def contents(self) -> object:
         return self._pieces.get_vocab()

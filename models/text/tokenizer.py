@@ -33,6 +33,10 @@ class Tokenizer(ABC):
         """Keeps the whole mention and the tokens nearest to it, or for a category the text's start."""
 
     @abstractmethod
+    def split(self, text: str, first: int = 0) -> list[tuple[str, Span]]:
+        """Each word and its span, with characters counted from `first`."""
+
+    @abstractmethod
     def word_ids(self, word: str) -> list[int]:
         """The word's rows in the encoder's table; none if it is unknown."""
 

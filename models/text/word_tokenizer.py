@@ -1,63 +1,40 @@
-"""From text to words, and from words to rows of a table of word vectors."""
+"""What a network on word vectors reads."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..examples import Example
 from ..storage.json_files import write_json_object
+from .segmentation import Word, split_as_format_1, split_words
 from .tokenizer import MARKERS, Encoded, Span, Tokenizer, category_words, nearest_tokens
+from .vocabulary import UNKNOWN, Vocabulary
 
-UNKNOWN = 0  # The table's row of zeros, for padding too.
 VOCABULARY = "vocabulary.json"
 
-# Splits as GloVe's corpus does: "wasn't" is "was", "n't". An accent typed after its letter stays in the word.
-_LETTERS = r"[\w\u0300-\u036f]+"
-_WORD = re.compile(rf"{_LETTERS}(?=n't\b)|n't\b|'(?:s|m|d|re|ve|ll)\b|{_LETTERS}|[^\w\s]", re.IGNORECASE)
-STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+Split = Callable[[str, int], list[Word]]
 
 
-def split_words(text: str, first: int = 0) -> list[tuple[str, Span]]:
-    """Each word and its span, with characters counted from `first`."""
-    if text.isascii():
-        return [(match[0], (first + match.start(), first + match.end())) for match in _WORD.finditer(text)]
-    return [
-        (unicodedata.normalize("NFC", match[0]), (first + match.start(), first + match.end()))
-        for match in _WORD.finditer(text.translate(STRAIGHT_QUOTES))
-    ]
+def split_sentence(example: Example, split: Split = split_words, reach: int = -1) -> tuple[list[Word], Span]:
+    """The text's words, and the span of them that is the mention. A span that cuts a word splits it there.
 
-
-def split_sentence(example: Example) -> tuple[list[tuple[str, Span]], Span]:
-    """The text's words, and the span of them that is the mention. A span that cuts a word splits it there."""
+    With a `reach`, words that are further than that from the mention may be left out.
+    """
     text, start, end = example.text, example.start or 0, example.end or 0
-    before, mention, after = (
-        split_words(text[:start]),
-        split_words(text[start:end], start),
-        split_words(text[end:], end),
-    )
+    earlier, later = text[:start].rsplit(None, reach), text[end:].split(None, reach)
+    first = len(earlier[0]) if len(earlier) > reach > 0 else 0
+    last = len(text) - len(later[-1]) if len(later) > reach > 0 else len(text)
+    before, mention, after = split(text[first:start], first), split(text[start:end], start), split(text[end:last], end)
     return before + mention + after, (len(before), len(before) + len(mention))
 
 
-def words_of(examples: Iterable[Example]) -> list[str]:
+def words_of(examples: Iterable[Example], split: Split = split_words) -> list[str]:
     """Every word that a network would read of these examples, with repeats."""
     words = []
     for example in examples:
-        words += split_sentence(example)[0]
+        words += split_sentence(example, split)[0]
         if example.start is None:
-            words += split_words(category_words(example.aspect))
+            words += split(category_words(example.aspect), 0)
     return [word for word, _ in words]
-
-
-class Vocabulary:
-    """Word i has row i + 1. A word is looked up as typed, then in lower case."""
-
-    def __init__(self, words: Iterable[str]) -> None:
-        self.words = list(words)
-        self._rows = {word: row for row, word in enumerate(self.words, start=1)}
-
-    def row(self, word: str) -> int:
-        return self._rows.get(word) or self._rows.get(word.lower(), UNKNOWN)
 
 
 class WordTokenizer(Tokenizer):
@@ -67,8 +44,14 @@ class WordTokenizer(Tokenizer):
         super().__init__(max_tokens)
         self.vocabulary, self._markers = vocabulary, markers
 
+    def split(self, text: str, first: int = 0) -> list[Word]:
+        return split_words(text, first, self.vocabulary.row)
+
+    def row(self, word: str) -> int:
+        return self.vocabulary.nearest_row(word)
+
     def encode(self, example: Example) -> Encoded:
-        words, (start, end) = split_sentence(example)
+        words, (start, end) = split_sentence(example, self.split, self.max_tokens)
         if self._markers and start < end:
             opening, closing = (MARKERS[0], words[start][1]), (MARKERS[1], words[end - 1][1])
             words = [*words[:start], opening, *words[start:end], closing, *words[end:]]
@@ -77,10 +60,10 @@ class WordTokenizer(Tokenizer):
         sentence = words = words[first:last]
         aspect = mention = (start - first, end - first)
         if example.start is None:
-            words = sentence + split_words(category_words(example.aspect))
+            words = sentence + self.split(category_words(example.aspect))
             aspect = (len(sentence), len(words))
         return Encoded(
-            input_ids=[self.vocabulary.row(word) for word, _ in words],
+            input_ids=[self.row(word) for word, _ in words],
             segments=[0] * len(words),
             sentence=(0, len(sentence)),
             mention=mention,
@@ -90,7 +73,7 @@ class WordTokenizer(Tokenizer):
         )
 
     def word_ids(self, word: str) -> list[int]:
-        row = self.vocabulary.row(word)
+        row = self.row(word)
         return [] if row == UNKNOWN else [row]
 
     def contents(self) -> list[str]:
@@ -98,3 +81,15 @@ class WordTokenizer(Tokenizer):
 
     def save(self, folder: Path) -> None:
         write_json_object(folder / VOCABULARY, {"words": self.vocabulary.words})
+
+
+class Format1WordTokenizer(WordTokenizer):
+    def split(self, text: str, first: int = 0) -> list[Word]:
+        return split_as_format_1(text, first)
+
+    def row(self, word: str) -> int:
+        return self.vocabulary.row(word)
+
+
+def word_tokenizer_class(format_version: int) -> type[WordTokenizer]:
+    return Format1WordTokenizer if format_version == 1 else WordTokenizer

@@ -1,7 +1,7 @@
 """Reading the encoder that `--encoder` names: a file of word vectors, or a transformer by name or folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,12 @@ from ..data.vectors import read_vectors
 from ..errors import InputError
 from ..examples import Example
 from ..settings import Settings
-from ..text.subword_tokenizer import SubwordTokenizer
+from ..storage.model_folder import FORMAT_VERSION
+from ..text.segmentation import split_as_format_1
+from ..text.subword_tokenizer import SubwordTokenizer, keep_special_tokens_as_text
 from ..text.tokenizer import MARKERS, Tokenizer
-from ..text.word_tokenizer import UNKNOWN, Vocabulary, WordTokenizer, words_of
+from ..text.vocabulary import UNKNOWN, Vocabulary, Wanted
+from ..text.word_tokenizer import word_tokenizer_class, words_of
 
 _VECTORS_PREFIX = "glove:"
 
@@ -22,30 +25,45 @@ class Pretrained:
     tokenizer: Tokenizer
     config: dict[str, Any]  # Its part of config.json
     weights: Any  # What the encoder's `load_pretrained` takes
-    summary: str
+    summary: str  # A resumed run must give the same.
+    note: str | None = None
 
 
 def encoder_kind(encoder: str) -> str:
     return "vectors" if encoder.startswith(_VECTORS_PREFIX) else "transformer"
 
 
-def read_pretrained(encoder: str, settings: Settings, train: Sequence[Example], dev: Sequence[Example]) -> Pretrained:
+def read_pretrained(
+    encoder: str,
+    settings: Settings,
+    train: Sequence[Example],
+    dev: Sequence[Example],
+    format_version: int = FORMAT_VERSION,
+) -> Pretrained:
     # A shell does not expand the ~ in glove:~/vectors.txt.
     path = Path(encoder.removeprefix(_VECTORS_PREFIX)).expanduser()
     if encoder_kind(encoder) == "vectors":
-        return _read_word_vectors(path, settings, train, dev)
+        return _read_word_vectors(path, settings, train, dev, format_version)
     if path.is_file():
         raise InputError(f"{encoder}: a transformer is a folder; for word vectors, say --encoder glove:{encoder}")
     if not path.is_dir() and (path.is_absolute() or encoder.startswith(".")):
         raise InputError(f"{encoder}: no such folder")
-    return _read_transformer(str(path) if path.is_dir() else encoder, settings)
+    return _read_transformer(str(path) if path.is_dir() else encoder, settings, format_version)
 
 
-def _read_word_vectors(path: Path, settings: Settings, train: Sequence[Example], dev: Sequence[Example]) -> Pretrained:
-    train_words, markers = words_of(train), MARKERS if settings.markers else ()
-    wanted = {*train_words, *words_of(dev), *markers}
-    vocabulary, table = read_vectors(path, settings.max_words, wanted | {word.lower() for word in wanted})
-    known = [row for row in map(vocabulary.row, train_words) if row != UNKNOWN]
+def _read_word_vectors(
+    path: Path, settings: Settings, train: Sequence[Example], dev: Sequence[Example], format_version: int
+) -> Pretrained:
+    markers, tokenizer_class = MARKERS if settings.markers else (), word_tokenizer_class(format_version)
+    if format_version == 1:
+        words = {*words_of([*train, *dev], split_as_format_1), *markers}
+        wanted: Container[str] = words | {word.lower() for word in words}
+    else:
+        wanted = Wanted([*words_of([*train, *dev]), *markers])
+    vocabulary, table, note = read_vectors(path, settings.max_words, wanted)
+    tokenizer = tokenizer_class(vocabulary, settings.max_tokens)
+    train_words = words_of(train, tokenizer.split)
+    known = [row for row in map(tokenizer.row, train_words) if row != UNKNOWN]
     if not known:
         raise InputError(f"{path}: none of its words occur in the training data")
     if missing := [marker for marker in markers if vocabulary.row(marker) == UNKNOWN]:
@@ -58,14 +76,15 @@ def _read_word_vectors(path: Path, settings: Settings, train: Sequence[Example],
     import torch
 
     return Pretrained(
-        WordTokenizer(vocabulary, settings.max_tokens, settings.markers),
+        tokenizer_class(vocabulary, settings.max_tokens, settings.markers),
         {"vectors": {"rows": len(table), "trained_rows": len(trained), "width": table.shape[1]}},
         torch.from_numpy(table[[UNKNOWN, *order]]),
         f"Vectors: {len(order)} words, covering {len(known) / len(train_words):.1%} of the training text",
+        note,
     )
 
 
-def _read_transformer(name: str, settings: Settings) -> Pretrained:
+def _read_transformer(name: str, settings: Settings, format_version: int) -> Pretrained:
     import torch
     from transformers import AutoConfig, AutoModel, AutoTokenizer
 
@@ -90,6 +109,9 @@ def _read_transformer(name: str, settings: Settings) -> Pretrained:
         raise InputError(f"{name}: cannot load the encoder: its tokenizer's files are missing")
     if len(tokenizer) > transformer.get_input_embeddings().weight.shape[0]:
         raise InputError(f"{name}: cannot load the encoder: its tokenizer has more pieces than it has vectors")
+
+    if format_version > 1:
+        keep_special_tokens_as_text(tokenizer.backend_tokenizer)
 
     # RoBERTa and its kin count two positions that no token can take.
     positions = getattr(config, "max_position_embeddings", -1)

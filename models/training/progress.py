@@ -38,7 +38,7 @@ class EpochReport(TrainerCallback):
             return
         loss = state.log_history[-2 if "eval_loss" in logs else -1]["loss"]
         # The weights too, since no training loss sees the last step.
-        finite = math.isfinite(logs.get("eval_loss", loss)) and all(
+        finite = math.isfinite(loss + logs.get("eval_loss", 0)) and all(
             w.isfinite().all() for w in given["model"].parameters()
         )
         if not finite:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, as_input_error
-from ..examples import Examples, describe, split_by_sentence
+from ..examples import DEFAULT_LABELS, Examples, describe, split_by_sentence
 from ..output.messages import is_first_process, say
 from ..settings import Settings
+from ..storage.model_folder import FORMAT_VERSION
 from ..storage.run_folder import RunFolder
 from ..tasks import Task
+from ..text.coverage import count_known, sampling_step
 from .pretrained import Pretrained, read_pretrained
 
 
@@ -28,19 +30,28 @@ class Run:
 
 def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bool = False) -> None:
     """Saves to `out` the best epoch on development data, or with none the last. Under torchrun, all processes call."""
-    summary = [f"Training data: {describe(train)}"]
-    if dev is None and not run.settings.dev_fraction:
-        dev = Examples()
-    elif dev is None:
-        train, dev = split_by_sentence(train, run.settings.dev_fraction, run.seed)
-        summary.append(f"Development data: {len(dev)} of those, split off by sentence")
-    else:
-        summary.append(f"Development data: {describe(dev)}")
+    splits = dev is None and bool(run.settings.dev_fraction)
+    given = train
+    train, dev = split_by_sentence(train, run.settings.dev_fraction, run.seed) if splits else (train, dev or Examples())
 
     folder = RunFolder(out)
     try:
         with folder.claimed(resume) if is_first_process() else nullcontext():
-            pretrained = read_pretrained(run.encoder, run.settings, train, dev)
+            version = folder.format_version() or FORMAT_VERSION
+            pretrained = read_pretrained(run.encoder, run.settings, train, dev, version)
+            given = run.task.encodable(pretrained.tokenizer, given)
+            if splits:
+                usable = set(given)
+                train, dev = (Examples(example for example in part if example in usable) for part in (train, dev))
+            else:
+                train, dev = given, run.task.encodable(pretrained.tokenizer, dev)
+            if not train:
+                raise InputError(f"nothing is left to train on: {describe(given)}; raise max_tokens")
+            summary = [f"Training data: {describe(given)}"]
+            if splits:
+                summary.append(f"Development data: {len(dev)} of those, split off by sentence")
+            elif dev or dev.skipped:
+                summary.append(f"Development data: {describe(dev)}")
 
             from accelerate import PartialState
 
@@ -55,14 +66,20 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
                 _check_same_run(record, history, out)
                 done = len(history["epochs"])
                 if not save and done == run.settings.epochs:
+                    if is_first_process():
+                        folder.confirm(done)
                     say("This run has already finished")
                     return
                 summary.append(f"Resuming after epoch {done}" if save else "Its state is lost, so the run starts again")
             if save and is_first_process():
                 folder.publish(save)
-            say(*summary, pretrained.summary)
             with as_input_error(out), quiet_transformers():
-                network = new_network(run.model, run.task, run.settings, pretrained, run.seed, run.backend)
+                network = new_network(run.model, run.task, run.settings, pretrained, run.seed, run.backend, version)
+                say(*summary, pretrained.summary, *filter(None, [pretrained.note]))
+                known, total = count_known(
+                    pretrained.tokenizer, (one.text for one in train[:: sampling_step(len(train))])
+                )
+                network.config.known_words = round(known / max(1, total), 3)
                 history = fit(network, pretrained.tokenizer, train, dev, arguments, folder, record)
             PartialState().wait_for_everyone()
             PartialState().destroy_process_group()
@@ -82,6 +99,7 @@ def _record(run: Run, pretrained: Pretrained, train: Examples, dev: Examples, pr
     return {
         "model": run.model,
         "task": run.task.name,
+        "labels": list(run.task.labels),
         "seed": run.seed,
         "processes": processes,
         "settings": asdict(run.settings),
@@ -91,6 +109,7 @@ def _record(run: Run, pretrained: Pretrained, train: Examples, dev: Examples, pr
 
 
 def _check_same_run(record: dict[str, Any], history: dict[str, Any], out: Path) -> None:
+    history = {"labels": list(DEFAULT_LABELS), **history}  # Format 1 records none.
     now, then = ({**one, **one.get("settings", {})} for one in (record, history))
     for name in now:
         if name != "settings" and now[name] != then.get(name):

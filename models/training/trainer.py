@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from accelerate.utils import gather_object
 from safetensors import SafetensorError
@@ -27,7 +28,7 @@ from ..examples import Example
 from ..networks.base import Network, NetworkConfig, network_class
 from ..networks.batches import collate
 from ..networks.encoders import BERT_FAMILY
-from ..networks.runtime import check_precision, repeatable, training_device, true_float32
+from ..networks.runtime import check_network, check_precision, repeatable, training_device, true_float32
 from ..settings import Settings
 from ..storage import model_folder
 from ..storage.json_files import read_json_object
@@ -67,15 +68,36 @@ def training_arguments(settings: Settings, seed: int, backend: str, scratch: Pat
     return arguments
 
 
-def new_network(model: str, task: Task, settings: Settings, pretrained: Pretrained, seed: int, backend: str) -> Network:
-    set_seed(seed)
+def new_network(
+    model: str,
+    task: Task,
+    settings: Settings,
+    pretrained: Pretrained,
+    seed: int,
+    backend: str,
+    format_version: int = model_folder.FORMAT_VERSION,
+) -> Network:
     tokenizer = pretrained.tokenizer
     settings = replace(settings, max_tokens=tokenizer.max_tokens)  # The encoder may allow fewer.
-    fields = model_folder.config_fields(model, task, settings)
-    network = network_class(model)(NetworkConfig(**fields, **pretrained.config), backend)
+    fields = model_folder.config_fields(model, task, settings, format_version) | pretrained.config
+    with torch.device("meta"):
+        _check_size(network_class(model)(NetworkConfig(**fields)))
+    set_seed(seed)
+    network = network_class(model)(NetworkConfig(**fields), backend)
     network.encoder.load_pretrained(pretrained.weights)
     network.initialise_from_encoder(tokenizer)
     return network
+
+
+def _check_size(network: Network) -> None:
+    """Before the system would kill the process, without a word. A GPU keeps only the weights out of this memory."""
+    weights, memory = network.num_parameters(), psutil.virtual_memory().total + psutil.swap_memory().total
+    needed = weights * (4 if torch.cuda.is_available() else 16)  # Each has a gradient, and Adam's two moments.
+    if needed > memory:
+        raise InputError(
+            f"these settings make {weights:,} weights, which need {needed / 2**30:,.0f} GiB to train, "
+            f"but this machine has {memory / 2**30:,.0f}; choose smaller sizes"
+        )
 
 
 def new_optimiser(network: Network) -> torch.optim.Optimizer:
@@ -121,21 +143,47 @@ def fit(
         optimizers=(new_optimiser(network.to(arguments.device)), None),
     )
     trainer.remove_callback(PrinterCallback)
-    if folder:
+    check_network(network, tokenizer)
+    saves = _Saves(folder, trainer) if folder else None
+    if saves:
+        trainer.add_callback(saves)
         arguments.save_strategy = SaveStrategy.EPOCH
-        trainer.save_network = lambda save: model_folder.save(save, network, tokenizer, report.history())
-        trainer.folder = folder
+        trainer.save_network = lambda save: saves.begin(save, network, tokenizer, report.history())
     if len(set(gather_object([last_save and last_save.name]))) > 1:
         raise InputError("the processes see different saves; --out must be one folder that every machine shares")
     transformer = network.config.transformer
     strict = not transformer or transformer["model_type"] in BERT_FAMILY
-    with true_float32(arguments.device), repeatable(arguments.device, strict):
-        trainer.train(resume_from_checkpoint=str(last_save) if last_save else None)
+    try:
+        with true_float32(arguments.device), repeatable(arguments.device, strict):
+            trainer.train(resume_from_checkpoint=str(last_save) if last_save else None)
+    except (RuntimeError, SafetensorError) as error:  # How torch and safetensors report a full disk
+        if folder and saves and saves.begun:
+            raise InputError(f"{folder.out}: cannot save; the disk may be full ({error!s:.100})") from error
+        raise
+    if folder and arguments.should_save:
+        folder.confirm(len(report.epochs))
     return report.history()
 
 
+class _Saves(TrainerCallback):
+    """Puts the model into each of Trainer's checkpoints, and hands the checkpoint to the folder once it is written."""
+
+    def __init__(self, folder: RunFolder, trainer: Trainer) -> None:
+        self._folder, self._wait_for_everyone = folder, trainer.accelerator.wait_for_everyone
+        self.begun: Path | None = None
+
+    def begin(self, save: Path, network: Network, tokenizer: Tokenizer, history: dict[str, Any]) -> None:
+        self.begun = save
+        model_folder.save(save, network, tokenizer, history)
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._wait_for_everyone()  # Each process saves its own random state.
+        if self.begun:
+            self._folder.keep(self.begun)
+        self.begun = None
+
+
 class _Trainer(Trainer):
-    folder: RunFolder
     save_network: Callable[[Path], None]
 
     def floating_point_ops(self, inputs: Any) -> int:
@@ -154,15 +202,6 @@ class _Trainer(Trainer):
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         if output_dir and self.args.should_save:
             self.save_network(Path(output_dir))
-
-    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            super()._save_checkpoint(*args, **kwargs)
-        except (RuntimeError, SafetensorError) as error:  # How torch and safetensors report a full disk
-            raise InputError(f"{self.folder.out}: cannot save; the disk may be full ({error!s:.100})") from error
-        self.accelerator.wait_for_everyone()  # Each process saves its own random state.
-        if self.args.should_save:
-            self.folder.keep(self.folder.scratch / f"checkpoint-{self.state.global_step}")
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
         sampler: Any = super()._get_train_sampler(*args, **kwargs)

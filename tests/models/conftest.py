@@ -18,7 +18,7 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def inputs(tmp_path_factory):
-    """A folder with train.xml, test.xml, vectors.txt, three tiny encoders and each model's tiny settings."""
+    """A folder with train.xml, test.xml, vectors.txt, four tiny encoders and each model's tiny settings."""
     folder = tmp_path_factory.mktemp("inputs")
     train = compose_reviews(60, seed=0)
     write_xml(folder / "train.xml", train)
@@ -27,7 +27,7 @@ def inputs(tmp_path_factory):
     write_random_vectors(folder / "vectors.txt", both_tasks, 8, seed=0)
     with (folder / "vectors.txt").open("a", encoding="utf-8") as file:
         file.write("crème 1 2 3 4 5 6 7 8\n")
-    for family in ("bert", "distilbert", "roberta"):
+    for family in ("bert", "distilbert", "roberta", "xlm-roberta"):
         write_tiny_encoder(folder / family, {word.lower() for word in words_of(both_tasks)}, family)
     for model, settings in TINY.items():
         (folder / f"{model}.json").write_text(json.dumps(settings))
@@ -54,3 +54,12 @@ def error_line(capsys):
         return line
 
     return run
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save

@@ -1,3 +1,5 @@
+import csv
+import io
 from itertools import groupby
 from pathlib import Path
 from xml.etree import ElementTree
@@ -6,11 +8,13 @@ import pytest
 from absacap_models import Example
 from absacap_models.configurations import CAPSULE_MODELS, MODELS
 from absacap_models.data.demo_reviews import compose_reviews
-from absacap_models.data.formats import open_table
+from absacap_models.data.formats import open_source
 from absacap_models.data.reading import labelled_examples_of
 from absacap_models.data.table import Reading
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_2 = Path(__file__).parent / "format_2"
+FILES = Path(__file__).parent / "files"  # Model-written, each for a kind of file that readers get wrong
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 
 _TRAINING = {"dropout": 0.05, "word_dropout": 0.05, "epochs": 2, "batch_size": 16, "learning_rate": 0.01}
@@ -29,6 +33,12 @@ _CATEGORIES = {
 }
 
 
+def delimited(rows, separator=",", end="\n", **options):
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator, lineterminator=end, **options).writerows(rows)
+    return file.getvalue()
+
+
 def public_data(name):
     path = Path(__file__).parents[3] / "shared" / "data" / name
     if not path.exists():
@@ -37,7 +47,7 @@ def public_data(name):
 
 
 def read_labelled(path, task="atsa"):
-    return labelled_examples_of(open_table(path, Reading(task=task)), Reading(task=task))
+    return labelled_examples_of(open_source(path, Reading(task=task)), Reading(task=task))
 
 
 def term(marked, label=None):
@@ -80,13 +90,21 @@ def write_tiny_encoder(folder, words, family="bert"):
     if family == "roberta":
         pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *sorted(ByteLevel.alphabet())]
         tokenizer = transformers.RobertaTokenizer({piece: row for row, piece in enumerate(pieces)}, [])
+    elif family == "xlm-roberta":  # Sentencepiece, whose special tokens are among its pieces
+        plain = sorted({*(f"▁{word}" for word in words), *"▁abcdefghijklmnopqrstuvwxyz<>/?"})
+        pieces = [
+            *((name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")),
+            *((one, -5.0) for one in plain),
+            ("<mask>", 0.0),
+        ]
+        tokenizer = transformers.XLMRobertaTokenizer(vocab=pieces)
     else:
         letters = "abcdefghijklmnopqrstuvwxyz"
         pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*words, *letters, *"?[]<>"})]
         pieces += [f"##{letter}" for letter in letters]
         tokenizer = transformers.BertTokenizer({piece: row for row, piece in enumerate(pieces)})
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    own = {"bert": {}, "roberta": {"type_vocab_size": 1}, "distilbert": {"hidden_dim": 16}}[family]
+    own = {"bert": {}, "distilbert": {"hidden_dim": 16}}.get(family, {"type_vocab_size": 1})
     config = transformers.AutoConfig.for_model(
         family, vocab_size=len(pieces), max_position_embeddings=66, initializer_range=0.3, **sizes, **own
     )

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ from absacap_models.cli import main
 from absacap_models.data.demo_reviews import UNSEEN_SENTENCE, compose_reviews
 from absacap_models.storage import model_folder
 
-from .support import train_command
+from .support import FILES, train_command
 
 
 def weights(folder):
@@ -129,3 +130,41 @@ def test_the_demo_tells_two_aspects_apart(capsys):
     out = capsys.readouterr().out
     assert "pasta: positive" in out
     assert "waiter: negative" in out
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("heads=1000000000000", "heads must be at most"),
+        ("iterations=1000000000", "iterations must be at most"),
+        (f"max_tokens={10**30}", "max_tokens must be at most"),
+        (f"learning_rate={10**400}", "learning_rate must be at most"),
+        ("window=" + "[" * 100_000, "window must be a whole number"),
+        ("feature_width=100000", "choose smaller sizes"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_an_absurd_setting_gets_one_line(inputs, tmp_path, error_line, setting, message):
+    assert message in error_line(train_command(inputs, tmp_path / "model", set=setting))
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="only Linux has /dev/full")
+@pytest.mark.parametrize("arguments", [["--help"], ["inspect", str(FILES / "triplets.txt"), "--json"]])
+def test_a_full_standard_output_gets_one_line(arguments):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "absacap_models", *arguments]
+        buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered)
+    assert (result.returncode, result.stderr) == (
+        1,
+        "absacap: error: cannot write the output: No space left on device\n",
+    )
+
+
+def test_an_aspect_that_the_encoder_cannot_read_is_skipped_and_counted(inputs, tmp_path, capsys):
+    data = FILES / "long-aspect.csv"
+    assert (
+        main(train_command(inputs, tmp_path, encoder=inputs / "bert", train=data, dev=data, test=data, epochs=1)) == 0
+    )
+    assert capsys.readouterr().err.count("data: 5 examples (skipped: 1 aspect too long)") == 3

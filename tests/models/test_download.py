@@ -59,7 +59,7 @@ def test_a_failed_download_says_why_and_keeps_nothing(served, tmp_path, capsys, 
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
-@pytest.mark.parametrize("name", ["mams", "twitter"])
+@pytest.mark.parametrize("name", ["mams", "twitter", "dmaste", "tsa-md"])
 def test_the_checksums_are_those_of_the_public_files(name):
     for relative, (_, checksum) in COLLECTIONS[name].files.items():
         assert hashlib.sha256(public_data(relative).read_bytes()).hexdigest() == checksum

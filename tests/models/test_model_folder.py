@@ -4,7 +4,7 @@ import shutil
 import pytest
 from absacap_models import InputError, load
 
-from .support import FORMAT_1
+from .support import FORMAT_1, FORMAT_2
 
 
 @pytest.fixture
@@ -26,6 +26,15 @@ def test_a_format_1_model_predicts_as_it_did_when_saved(name, backend):
         assert [got.score_negative, got.score_neutral, got.score_positive] == pytest.approx(case["scores"], abs=1e-4)
 
 
+@pytest.mark.parametrize("name", ["abascap-words", "capsnet-sentencepiece"])
+def test_a_format_2_model_predicts_as_it_did_when_saved(name):
+    """Likewise."""
+    model = load(FORMAT_2 / name)
+    for case in json.loads((FORMAT_2 / "predictions.json").read_text(encoding="utf-8"))[name]:
+        [got] = model.predict([case["text"]], [case["aspect"]])
+        assert got.scores == pytest.approx(case["scores"], abs=1e-4)
+
+
 def test_a_model_is_json_and_safetensors_with_no_path_in_it(trained, inputs):
     names = ["config.json", "model.safetensors", "training.json", "vocabulary.json"]
     assert sorted(path.name for path in trained.iterdir()) == names
@@ -41,7 +50,7 @@ def test_a_model_knows_words_beyond_its_training_set(trained):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "format 2.*upgrade"),
+        ('"format_version": 1', '"format_version": 3', "format 3.*upgrade"),
         ('"format_version"', '"other"', "not a model saved by absacap"),
         ('"network": "abascap"', '"network": "other"', "network is 'other'"),
         ('"atsa"', '"acsa"', "categories do not fit"),

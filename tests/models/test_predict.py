@@ -1,17 +1,19 @@
 """`absacap predict` and `absacap explain`, on the cases that users of other toolkits have reported."""
 
 import csv
+import datetime
 import json
 from html.parser import HTMLParser
 
 import openpyxl
+import pyarrow.parquet
 import pytest
 from absacap_models import load
 from absacap_models.cli import main
-from absacap_models.inference import predict_file
+from absacap_models.inference import predict_file, scoring
 
-from .support import FORMAT_1
-from .test_tables import delimited, workbook
+from .support import FILES, FORMAT_1, delimited
+from .test_tables import parquet, workbook
 
 TERMS, CATEGORIES = FORMAT_1 / "abascap-glove", FORMAT_1 / "capsnet-glove-acsa"
 SCORES = ("score_negative", "score_neutral", "score_positive")
@@ -20,7 +22,9 @@ SCRIPT = "<script>alert(1)</script> the soup & <b>more"
 
 def rows_of(path):
     if path.suffix == ".jsonl":
-        return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+        return [json.loads(line, parse_constant=pytest.fail) for line in path.read_text("utf-8").splitlines()]
+    if path.suffix == ".parquet":
+        return pyarrow.parquet.read_table(path).to_pylist()
     if path.suffix == ".xlsx":
         header, *rows = openpyxl.load_workbook(path).active.values
         return [dict(zip(header, row, strict=True)) for row in rows]
@@ -56,11 +60,11 @@ class Page(HTMLParser):
         return not (self.tags & {"script", "link"} or self.attributes & {"src", "href"})
 
 
-@pytest.mark.parametrize("out", ["out.csv", "out.xlsx", "out.jsonl"])
+@pytest.mark.parametrize("out", ["out.csv", "out.xlsx", "out.jsonl", "out.parquet"])
 def test_every_row_is_kept_in_order_as_typed(predict, out):
     table = [["id", "Review"], ["007", "good soup"], ["008", ""], ["009", "good soup"], ["010", "NA"]]
     rows = predict(table, "--aspects=soup", out=out)
-    assert list(rows[0]) == ["id", "Review", *predict_file.ADDED]
+    assert list(rows[0]) == ["id", "Review", "row", "aspect", "start", "end", "sentiment", *SCORES, "status"]
     assert [(row["id"], row["Review"] or "", int(row["row"]), row["status"]) for row in rows] == [
         ("007", "good soup", 0, "ok"),
         ("008", "", 1, "empty_text"),
@@ -112,7 +116,8 @@ def test_a_category_needs_no_mention_and_an_unknown_one_lists_the_others(predict
 def test_batches_and_chunks_change_no_answer(predict, monkeypatch):
     table = [["text"], *([f"{'very ' * (n % 9)}fresh soup {'and stale pasta ' * (n % 3)}"] for n in range(150))]
     together = predict(table, "--aspects=soup,pasta")
-    monkeypatch.setattr(predict_file, "_CHUNK_BATCHES", 1)
+    monkeypatch.setattr(predict_file, "CHUNK_BATCHES", 1)
+    monkeypatch.setattr("absacap_models.predictor.CHUNK_BATCHES", 1)
     for one, other in zip(predict(table, "--aspects=soup,pasta", "--batch-size=1"), together, strict=True):
         assert one == pytest.approx(other, abs=1e-5)
 
@@ -194,3 +199,69 @@ def test_a_test_file_of_one_class_gets_a_warning_and_three_classes_of_metrics(tm
     out, err = capsys.readouterr()
     assert "warning: only one class" in err
     assert list(json.loads(out)["per_class"]) == ["negative", "neutral", "positive"]
+
+
+def test_a_number_that_json_cannot_hold_is_written_as_text(predict):
+    assert predict((FILES / "huge-number.jsonl").read_bytes())[0]["n"] == "1e999"
+    [row] = predict(parquet([{"text": "soup", "a": float("inf"), "b": [float("nan")]}]), "--aspects=soup")
+    assert (row["a"], row["b"]) == ("Infinity", [None])
+
+
+def test_parquet_keeps_each_columns_type(predict):
+    when = datetime.datetime(2024, 5, 6, 7, tzinfo=datetime.timezone.utc)
+    given = {"text": "soup", "id": 2**60, "at": when, "tags": ["a"], "raw": b"\xff", "none": None}
+    [row] = predict(parquet([given]), "--aspects=soup", out="out.parquet")
+    assert {name: row[name] for name in given} == given
+    assert predict(parquet([given]), "--aspects=soup", out="out.xlsx")[0]["at"] == "2024-05-06 07:00:00+00:00"
+    lines = [{"text": "soup", "n": 1, "x": 1, "mixed": 1}, {"text": "\ud83d", "n": None, "x": 0.5, "mixed": ["a"]}]
+    rows = predict("\n".join(map(json.dumps, lines)), "--aspects=soup", out="out.parquet")
+    assert [[row[name] for name in ("n", "x", "mixed", "start")] for row in rows] == [
+        [1, 1.0, "1", 0],
+        [None, 0.5, '["a"]', None],
+    ]
+
+
+def test_each_annotation_is_asked_at_its_own_mention(predict):
+    assert [(row["row"], row["start"]) for row in predict((FILES / "ordinal.csv").read_bytes())] == [
+        (0, 40),
+        (1, 10),
+        (2, 25),
+    ]
+    rows = predict((FILES / "triplets.txt").read_text() + "No opinion .####[]\n")
+    assert [(row["row"], row["aspect"], row["status"]) for row in rows] == [
+        (0, "noodles", "ok"),
+        (0, "tea", "ok"),
+        (1, "lunch menu", "ok"),
+        (2, "", "empty_aspect"),
+    ]
+
+
+def test_a_malformed_row_keeps_its_place_and_its_content(predict):
+    rows = predict("id,text\n1,soup\n2,hot, good soup\n3,soup\n", "--aspects=soup")
+    assert [(row["text"], row["status"]) for row in rows] == [
+        ("soup", "ok"),
+        ("hot, good soup", "malformed"),
+        ("soup", "ok"),
+    ]
+    rows = predict('{"text": "soup"}\n{"text": "soup"}\n{"text": "so', "--aspects=soup")
+    assert (rows[2]["text"], rows[2]["status"]) == ('{"text": "so', "malformed")
+
+
+def test_a_chunk_is_bounded_by_its_mentions(predict, monkeypatch):
+    sizes, score = [], scoring.score
+    monkeypatch.setattr(
+        scoring, "score", lambda network, encoded, size: sizes.append(len(encoded)) or score(network, encoded, size)
+    )
+    monkeypatch.setattr("absacap_models.predictor.CHUNK_BATCHES", 1)
+    assert len(predict([["text"], *[["soup " * 50]] * 8], "--aspects=soup")) == sum(sizes) == 400
+    assert max(sizes) == 100
+
+
+@pytest.mark.parametrize("model", [TERMS, FORMAT_1 / "capsnet-bert", None], ids=["words", "pieces", "format-2"])
+def test_texts_in_another_language_get_a_warning(predict, capsys, trained, model):
+    foreign, familiar = ["soup ini sangat buruk dan mahal sekali"] * 9, ["The soup was bland and the host was rude"] * 9
+    for texts, warns in ((foreign, True), (familiar, False)):
+        predict([["text"], *zip(texts)], "--aspects=soup", model=model or trained)
+        assert ("warning: the model knows only 14%" in capsys.readouterr().err) == warns
+    with pytest.warns(UserWarning, match="knows only"):
+        load(model or trained).predict(foreign, ["soup"] * 9)

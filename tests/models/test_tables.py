@@ -1,15 +1,23 @@
 """Spreadsheets, JSON and plain text, as people save them."""
 
 import csv
+import gzip
 import io
 import json
+import zipfile
 
 import openpyxl
+import pyarrow
+import pyarrow.parquet
 import pytest
 from absacap_models import InputError, read_examples
 from absacap_models.cli import main
+from absacap_models.data.formats import open_source
+from absacap_models.data.table import Reading
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from .support import public_data, term
+from .support import FILES, delimited, public_data, term
 
 HEADER = ["text", "aspect", "label"]
 ROWS = [
@@ -28,12 +36,6 @@ def essentials(examples):
     return [(example.text, example.start, example.end, example.label) for example in examples]
 
 
-def delimited(rows, separator=",", end="\n", **options):
-    file = io.StringIO()
-    csv.writer(file, delimiter=separator, lineterminator=end, **options).writerows(rows)
-    return file.getvalue()
-
-
 def workbook(**sheets):
     book, file = openpyxl.Workbook(), io.BytesIO()
     book.remove(book.active)
@@ -45,13 +47,13 @@ def workbook(**sheets):
     return file.getvalue()
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="data.csv"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
+def parquet(records):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), file := io.BytesIO())
+    return file.getvalue()
 
-    return save
+
+def zipped(content):
+    return gzip.compress(content if isinstance(content, bytes) else content.encode(), mtime=0)
 
 
 TABLE, RECORDS = [HEADER, *ROWS], [dict(zip(HEADER, row, strict=True)) for row in ROWS]
@@ -74,6 +76,19 @@ FORMS = {
     "xlsx-off-the-corner": workbook(notes=[["Exported on Monday"]], data=[[], *([None, *row] for row in TABLE)]),
     "json-lines": "\n\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig"),
     "json": json.dumps(RECORDS, indent=1),
+    "json-wrapped": json.dumps({"count": 3, "reviews": RECORDS}),
+    "json-by-column": json.dumps({name: {at: row[name] for at, row in enumerate(RECORDS)} for name in HEADER}),
+    "parquet": parquet(RECORDS),
+    "gzip": zipped(delimited(TABLE)),
+    "gzip-json": zipped(json.dumps(RECORDS)),
+    "gzip-parquet": zipped(parquet(RECORDS)),
+    "libreoffice-xls": (FILES / "libreoffice.xls").read_bytes(),
+    "libreoffice-ods": (FILES / "libreoffice.ods").read_bytes(),
+    "wrapped-header": delimited([["Stars,\n1-5", *HEADER], *(["5", *row] for row in ROWS)]),
+    "long-header": delimited([["x" * 150_000, *HEADER], *(["5", *row] for row in ROWS)]),
+    "quote-in-the-title": '"Reviews of March\n' + delimited(TABLE),
+    "app-store": delimited([["title", "body", "aspect", "label"], *(["Hm", *row] for row in ROWS)]),
+    "shop": delimited([["Review Content", "aspect", "label", "message"], *([*row, "Thanks"] for row in ROWS)]),
 }
 
 
@@ -96,6 +111,7 @@ def test_flags_name_columns_a_sheet_and_an_encoding(saved):
         (["NEGATIVE", " Neutral ", "pos"], None),
         (["-1", "0", "1"], None),
         (["−1.0", "0.0", "+1"], None),
+        (["(1)", "0E+00", "１"], None),
         (["0", "1", "2"], {"0": "negative", "1": "neutral", "2": "Positive"}),
     ],
 )
@@ -112,7 +128,7 @@ def test_repeated_rows_take_a_terms_mentions_in_turn(saved):
 MISTAKES = {
     "zero-and-one": ("text,aspect,label\na,a,0\nb,b,1", "ambiguous.*--label-map 0=negative,1=positive"),
     "stars": ("text,aspect,label\na,a,1\nb,b,5", "line 3: unknown label '5'.*--label-map"),
-    "no-text": ("body,aspect\na,a", "no text column.*'body'.*--text-column"),
+    "no-text": ("words,aspect\na,a", "no text column.*'words'.*--text-column"),
     "two-texts": ("review,comment,aspect\na,b,a", "'review' and 'comment' could each be the text"),
     "open-quote": ('text,aspect\na,a\n"b,b\nc,c', "line 3: a quote is never closed"),
     "bare-comma": ("text,aspect\na,a\nb, c,b", "line 3: 3 cells, but the header has 2"),
@@ -122,7 +138,10 @@ MISTAKES = {
     "two-sheets": (workbook(a=TABLE, b=TABLE), "choose one with --sheet"),
     "cut-workbook": (workbook(a=TABLE)[:900], "damaged"),
     "old-workbook": (b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as XLSX or CSV"),
-    "bad-json": ('{"text": "a"}\n{"text": "b"}\n{"text": }', "line 3: not valid JSON"),
+    "cut-gzip": (zipped(delimited(TABLE))[:-12], "cut short"),
+    "cut-parquet": (parquet(RECORDS)[:-12], "cut short"),
+    "stray-quote": ((FILES / "stray-quote.csv").read_bytes(), "line 5: a stray quote"),
+    "bad-json": ('{"text": "a"}\n{"text": "b"}\n{"text": }\n{"text"', "line 3: not valid JSON"),
     "fenced": ('```json\n{"text": "a"}\n```', "Markdown fence"),
     "commented-json": ('# Export\r\n{"text": "a"}\r\n', "starts with a comment"),
     "long-cell": ("text,aspect\n" + "a" * 1_000_001 + ",a", "line 2: a cell is over the limit of 1,000,000"),
@@ -194,3 +213,79 @@ def test_bert_pts_json(saved):
 def test_public_files_give_their_published_counts(pattern, task, counts, capsys):
     [path] = public_data("formats").glob(pattern)
     assert tuple(inspect(path, capsys, f"--task={task}")["labels"].values()) == counts
+
+
+def cells_of(path):
+    source = open_source(path, Reading(texts_only=True))
+    return [source.columns, *(record.cells for record in source)]
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("header-break-1.csv", ["Good pasta", "Bad pasta"]),
+        ("header-break-2.csv", ["Good pasta", "Bad pasta"]),
+        ("cut-off.tsv", ["Great pasta.\nBad pasta later", '"cut off pas']),
+    ],
+)
+def test_good_rows_stay_whole(name, texts):
+    assert [record.text for record in open_source(FILES / name, Reading())] == texts
+
+
+def test_an_unnamed_column_that_fills_late_is_kept():
+    header, *rows = cells_of(FILES / "late-unnamed-column.csv")
+    assert (header, len(rows), bool(rows[-1][-1])) == ([*HEADER, ""], 61, True)
+
+
+def test_a_tsv_that_was_written_without_quoting_keeps_its_rows(saved):
+    rows = [["id", "text"], ["1", '"Wow" is all'], ["2", '"Never again'], ["3", "fine"], ["4", 'a screen of 15"']]
+    assert cells_of(saved("\n".join(map("\t".join, rows)))) == rows
+
+
+CELL = st.lists(st.sampled_from([*',;\t|"\n\r a', "review", "label", "$T$", "\u2028"]), max_size=6).map("".join)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    name=CELL.filter(lambda name: name.strip() not in ("", "review") and not name.startswith(" ")),
+    rows=st.lists(st.tuples(CELL, CELL).filter(lambda row: "".join(row).strip()), max_size=4),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_valid_csv_is_read_as_it_was_written(tmp_path_factory, name, rows, separator, quoting):
+    table, path = [["text", name], *map(list, rows)], tmp_path_factory.getbasetemp() / "valid.csv"
+    path.write_bytes(delimited(table, separator, "\r\n", quoting=quoting).encode())
+    assert cells_of(path) == table
+
+
+@pytest.mark.parametrize("cell", ["$T$", "a####[([0], [0], 'POS')]", "a\t0,1 A#B 2 0,1", "B-ASP -100"])
+def test_a_table_may_hold_what_looks_like_another_format(saved, cell):
+    table = [["PAR1", "text", cell], *[["a", "O", cell]] * 3]
+    assert cells_of(saved(delimited(table))) == table
+
+
+def test_a_workbook_keeps_what_its_user_sees(saved):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(a=[["id", "text"], [7, "=) good"], [8, "#N/A"]])))
+    book.active["A2"].number_format = "000"
+    book.save(file := io.BytesIO())
+    assert cells_of(saved(file.getvalue()))[1:] == [["007", "=) good"], [8, "#N/A"]]
+
+
+@pytest.mark.parametrize(
+    ("corner", "length", "message"),
+    [
+        ("A1048577", 1, "1,048,576 rows"),
+        ("XFD1048576", 1, "50,000,000 cells"),
+        ("B0000009", 1_000_001, "row 9: a cell"),
+    ],
+)
+def test_a_sheet_past_a_limit_is_refused_before_the_slow_reader_starts(saved, monkeypatch, corner, length, message):
+    whole, file = zipfile.ZipFile(io.BytesIO(workbook(a=[["text"], ["a"]]))), io.BytesIO()
+    with zipfile.ZipFile(file, "w") as changed:
+        for name in whole.namelist():
+            content = whole.read(name).replace(b'r="A2"', f'r="{corner}"'.encode())
+            content = content.replace(b"<t>a</t>", b"<t>%s</t>" % (b"a" * length))
+            changed.writestr(name, content.replace(b'r="2"', f'r="{corner[-7:]}"'.encode()))
+    monkeypatch.delattr(openpyxl, "load_workbook")
+    with pytest.raises(InputError, match=message):
+        read_examples(saved(file.getvalue()))

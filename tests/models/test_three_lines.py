@@ -36,17 +36,26 @@ def test_every_record_is_used_or_counted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("record", "reason", "message"),
     [
-        (CLEAN + "no mark\ntea\n0", "line 7: expected a text with"),
-        (CLEAN + "$T$\ntea\n2", "line 9: unknown label '2'"),
-        (CLEAN + "$T$\ntea\n", "line 9: the label is missing"),
-        (CLEAN.encode("cp1252"), "save it as UTF-8"),
+        ("no mark\ntea\n0\n", "term not in text", None),
+        ("$T$\ntea\n2\n", "unknown label", "line 3: unknown label '2'"),
+        ("$T$\ntea\n", "malformed", "line 1: the label is missing"),
+        ("the $T$ alone\n", "malformed", "line 1: the label is missing"),
     ],
 )
-def test_a_malformed_file_is_named_with_the_cause(tmp_path, content, message):
-    with pytest.raises(InputError, match=f"tweets.xml.*{message}"):
-        read(tmp_path, content)
+def test_one_bad_record_is_skipped_and_a_file_of_them_is_refused(tmp_path, record, reason, message):
+    for content in (CLEAN + record, CLEAN + record + CLEAN, record + CLEAN):
+        examples = read(tmp_path, content)
+        assert (examples[:2], examples.skipped) == (read(tmp_path, CLEAN), {reason: 1})
+    if message:
+        with pytest.raises(InputError, match=f"tweets.xml.*{message}"):
+            read(tmp_path, record * 2 + CLEAN)
+
+
+def test_another_encoding_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"tweets.xml.*save it as UTF-8"):
+        read(tmp_path, CLEAN.encode("cp1252"))
 
 
 def test_it_has_no_categories(tmp_path):

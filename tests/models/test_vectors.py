@@ -1,10 +1,13 @@
 import gzip
 import io
+import re
 import zipfile
 
 import pytest
 from absacap_models import InputError
 from absacap_models.data.vectors import read_vectors
+
+from .support import FILES
 
 CLEAN = "the 1 2\ncrème -0.5 1e-1\n7 3 4\n"
 
@@ -37,13 +40,13 @@ def read(tmp_path, content, max_words=10, wanted=()):
     ids=["clean", "bom", "gzip", "zip", "crlf-and-blanks", "tabs", "word2vec-header", "phrase-and-repeat"],
 )
 def test_every_way_of_saving_reads_alike(tmp_path, content):
-    vocabulary, matrix = read(tmp_path, content)
+    vocabulary, matrix, _ = read(tmp_path, content)
     assert vocabulary.words == ["the", "crème", "7"]
     assert matrix.ravel().tolist() == pytest.approx([0, 0, 1, 2, -0.5, 0.1, 3, 4])
 
 
 def test_wanted_words_are_kept_past_the_limit(tmp_path):
-    vocabulary, matrix = read(tmp_path, CLEAN, max_words=1, wanted={"7"})
+    vocabulary, matrix, _ = read(tmp_path, CLEAN, max_words=1, wanted={"7"})
     assert vocabulary.words == ["the", "7"]
     assert matrix[vocabulary.row("7")].tolist() == [3, 4]
 
@@ -53,13 +56,9 @@ def test_wanted_words_are_kept_past_the_limit(tmp_path):
     [
         ("\n", "no word vectors"),
         ("word\n", "line 1: expected a word and its numbers"),
-        (CLEAN + "short 1", "line 4: expected a word and 2 numbers, but 1"),
-        (CLEAN + "long 1 2 3", "line 4: expected a word and 2 numbers, but 3"),
-        (CLEAN + "comma 1,5 2", "line 4: .*'1,5'"),
-        (CLEAN + "huge 1e99 2", "line 4: .*too large"),
-        (CLEAN + "bad nan 2", "line 4: .*NaN"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
-        (CLEAN.encode("cp1252"), "save it as UTF-8"),
+        ("crème 1 2\ncafé 3 4\nthe 5 6".encode("cp1252"), "line 1: .*save it as UTF-8"),
+        (CLEAN + "a 1,5 2\nb 1,5 2\nc 1,5 2", "line 4: .*'1,5'"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-10], "cut short"),
         (zipped(CLEAN)[:-30], "cut short"),
         (zipped(CLEAN, CLEAN), "holds 2 files"),
@@ -68,3 +67,31 @@ def test_wanted_words_are_kept_past_the_limit(tmp_path):
 def test_a_malformed_file_is_named_with_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=f"vectors.txt.*{message}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (b"short 1", "expected a word and 2 numbers, but 1"),
+        (b"long 1 2 3", "expected a word and 2 numbers, but 3"),
+        (b"comma 1,5 2", ".*'1,5'"),
+        (b"huge 1e99 2", ".*too large"),
+        (b"bad nan 2", ".*NaN"),
+        (b"caf\xc3 1 2", ".*not UTF-8"),
+    ],
+)
+def test_one_bad_entry_is_skipped_and_counted(tmp_path, entry, message):
+    for line, content in ((4, CLEAN.encode() + entry), (1, entry + b"\n" + CLEAN.encode())):
+        vocabulary, _, note = read(tmp_path, content)
+        assert vocabulary.words == ["the", "crème", "7"]
+        assert re.search(f"vectors.txt.*skipped 1 bad entry, the first at line {line}: {message}", note)
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "skipped"),
+    [("spaced-number-word.vec", "the soup US$\xa05 was", 1), ("truncated-word.vec", "the soup was cold good", 1)],
+)
+def test_published_files_faults(name, words, skipped):
+    vocabulary, table, note = read_vectors(FILES / name, 100, ())
+    assert (vocabulary.words, table.shape[1]) == (words.split(" "), 8)
+    assert f"skipped {skipped} bad" in note

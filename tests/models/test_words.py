@@ -5,7 +5,9 @@ from absacap_models.inference.explaining import explain
 from absacap_models.storage.model_folder import restore
 from absacap_models.tasks import CategorySentiment
 from absacap_models.text.mentions import find_mentions
-from absacap_models.text.word_tokenizer import UNKNOWN, Vocabulary, WordTokenizer, split_sentence, split_words
+from absacap_models.text.segmentation import split_words
+from absacap_models.text.vocabulary import UNKNOWN, Vocabulary
+from absacap_models.text.word_tokenizer import WordTokenizer, split_sentence
 
 from .support import term, train_command
 

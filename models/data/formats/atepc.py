@@ -1,0 +1,76 @@
+"""PyABSA's .atepc: a word, its tag and its label on each line, and a blank line after each sentence.
+
+A sentence is repeated for each of its terms, with only that term labelled.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+import regex
+
+from ...errors import InputError
+from ...text.scripts import UNSPACED
+from ..data_file import DataFile
+from ..records import Annotation, Record, Source
+from ..table import Reading
+
+_LINE = re.compile(r"(?:(.*?)[ \t]+)?(O|[BI]-ASP)(?:[ \t]+(\S.{0,99}))?")
+_NO_LABEL = {"", "-100", "-999"}
+_NO_SPACE = regex.compile(
+    rf"[{UNSPACED}\u3000-\u303f\uff00-\uff65]", regex.V1
+)  # Chinese has a line for each character.
+
+
+def is_atepc(lines: list[str]) -> bool:
+    tagged = [line for line in lines if re.fullmatch(r"\S+[ \t]+(O|[BI]-ASP)([ \t]+\S+)?", line)]
+    return 2 * len(tagged) > len(lines) > 1 and any(re.search(r"-ASP|\s-(100|999)$", line) for line in tagged)
+
+
+def read_atepc(file: DataFile, reading: Reading) -> Source:
+    if reading.task != "atsa" and not reading.texts_only:
+        raise InputError(f"{file.path}: an .atepc file has terms but no categories; use --task atsa")
+    return Source(
+        path=file.path,
+        format="PyABSA .atepc",
+        columns=["text"],
+        read=lambda: _records(file),
+        has_header=False,
+        roles={"text": 0},
+    )
+
+
+def _records(file: DataFile) -> Iterator[Record]:
+    lines = enumerate(map(str.strip, file.lines()), start=1)
+    copies = (_sentence(list(block)) for is_filled, block in groupby(lines, lambda line: bool(line[1])) if is_filled)
+    for _, group in groupby(copies, lambda copy: (copy.text, copy.defect)):
+        first, *others = group
+        annotations = [annotation for copy in (first, *others) for annotation in copy.annotations]
+        labelled = [annotation for annotation in annotations if annotation.label]
+        yield first._replace(annotations=labelled or list({one.span: one for one in annotations}.values()))
+
+
+def _sentence(lines: list[tuple[int, str]]) -> Record:
+    rows: list[tuple[int, str, str, str]] = []
+    for number, line in lines:
+        if not (match := _LINE.fullmatch(line)):
+            cause = f"expected a word, O, B-ASP or I-ASP, and a label, not {line!r:.40}"
+            return Record(number, "", [], ["\n".join(line for _, line in lines)], cause)
+        rows.append((number, match[1] or "", match[2], match[3] or ""))
+    no_label = _NO_LABEL | {label for _, _, tag, label in rows if tag == "O" and label == "-1"}  # In older files
+    text, last_tag = "", "O"
+    terms: list[tuple[int, int, int, str]] = []  # line, start, end and label
+    for number, word, tag, label in rows:
+        if text and word and not (_NO_SPACE.match(text[-1]) or _NO_SPACE.match(word)):
+            text += " "
+        start, text = len(text), text + word
+        if tag == "I-ASP" and last_tag != "O":
+            terms[-1] = (*terms[-1][:2], len(text), terms[-1][3])
+        elif tag != "O":
+            terms.append((number, start, len(text), label))
+        last_tag = tag
+    annotations = [
+        Annotation(text[start:end], None if label in no_label else label, (start, end), number=number)
+        for number, start, end, label in terms
+    ]
+    return Record(lines[0][0], text, annotations, [text])

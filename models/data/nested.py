@@ -1,0 +1,157 @@
+"""A list of annotations in one cell, as JSON or as Python writes it."""
+
+import ast
+import json
+import warnings
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from ..errors import InputError
+from ..text.tokenizer import Span
+from .columns import name_key
+from .records import Annotation, aspect_of, one_per_aspect, ordinal_of, span_of
+from .table import Reading
+
+# The usual keys of an annotation, the likeliest first
+_TERMS = ("aspectterm", "term", "aspect", "target", "mention", "span", "entity", "word", "text")
+_CATEGORIES = ("category", "aspectcategory")
+_ASPECT_KEYS = {"atsa": (*_TERMS, *_CATEGORIES), "acsa": (*_CATEGORIES, *_TERMS)}
+_KEYS = {
+    "label": ("polarity", "sentiment", "label", "labels"),
+    "start": ("from", "start", "begin", "startoffset", "startchar", "startindex"),
+    "end": ("to", "end", "endoffset", "endchar", "endindex"),
+    "ordinal": ("ordinal",),
+}
+
+
+def parse_cell(cell: Any) -> Any:
+    """A list or an object that is written out in a text is read. Any other cell stays as it is."""
+    if type(cell) is not str or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    try:
+        try:
+            return json.loads(cell)
+        except ValueError:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Of odd escapes
+                return ast.literal_eval(cell.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell
+
+
+def items_of(cell: Any) -> list[Any]:
+    value = parse_cell(cell)
+    if isinstance(value, list | tuple):
+        return list(value)
+    if not isinstance(value, dict):
+        if value is None or not str(value).strip():
+            return []
+        raise InputError(f"expected a list of annotations, not {cell!r:.60}")
+    if not any(name_key(str(key)) in _ASPECT_KEYS["atsa"] for key in value):  # From each aspect to its label
+        return [{"aspect": aspect, "label": label} for aspect, label in value.items()]
+    if all(isinstance(part, list) for part in value.values()):  # A list for each key, as Hugging Face's data sets have
+        if len({len(part) for part in value.values()}) > 1:
+            raise InputError(f"the lists {', '.join(map(str, value))} differ in length")
+        return [dict(zip(value, parts, strict=True)) for parts in zip(*value.values(), strict=True)]
+    return [value]
+
+
+def rank_of(item: Mapping[Any, Any], reading: Reading) -> tuple[int, bool] | None:
+    """How usual the key of its aspect is (the lower, the more), and whether it has a label. None without an aspect."""
+    keys = {name_key(str(key)) for key in _flattened(item)}
+    ranks = [rank for rank, name in enumerate(_ASPECT_KEYS[reading.task]) if name in keys]
+    if not ranks and not (keys.intersection(_KEYS["start"]) and keys.intersection(_KEYS["end"])):
+        return None
+    return min(ranks, default=len(_TERMS)), bool(keys.intersection(_label_keys(reading.label_column)))
+
+
+def annotations_of(items: list[Any], text: str, reading: Reading) -> list[Annotation]:
+    annotations = []
+    for item in items:
+        try:
+            annotations.append(_annotation(item, text, reading))
+        except InputError as error:
+            annotations.append(Annotation("", defect=str(error)))
+    return one_per_aspect(annotations) if all(map(_is_opinion, items)) else annotations
+
+
+def span_of_words(text: str, first: int, last: int) -> Span:
+    """Of the words that spaces divide, from `first` to `last` with both included."""
+    words = _word_spans(text)
+    if not 0 <= first <= last < len(words):
+        raise InputError(f"words {first} to {last} are outside a text of {len(words)} words")
+    return words[first][0], words[last][1]
+
+
+def _is_opinion(item: Any) -> bool:
+    """Whether it is a triplet or a quadruple, of which one mention may have several."""
+    if isinstance(item, dict):
+        return any(name_key(str(key)).startswith("opinion") for key in item)
+    return isinstance(item, list | tuple) and len(item) > 2 and type(item[0]) is not int
+
+
+def _annotation(item: Any, text: str, reading: Reading) -> Annotation:
+    match item:
+        case dict():
+            return _from_object(item, reading)
+        case str():
+            return Annotation(aspect_of(item))
+        case [str(aspect), label]:
+            return Annotation(aspect_of(aspect), label)
+        case [int(start), int(end), label] if reading.task == "atsa":  # As doccano and spaCy write it
+            return Annotation(None, label, (start, end))
+        case [[*words], [*_], label] if all(type(word) is int for word in words):  # ASTE's triplet
+            if not words or min(words) < 0:
+                return Annotation("", label)
+            start, end = span_of_words(text, min(words), max(words))
+            return Annotation(text[start:end], label, (start, end))
+        case [str(term), str(category), label, *rest] if len(rest) < 2:  # With or without the opinion's words
+            return Annotation(aspect_of(term if reading.task == "atsa" else category), label)
+    raise InputError(f"{item!r:.60} is not an annotation")
+
+
+def _from_object(item: dict[Any, Any], reading: Reading) -> Annotation:
+    values = {name_key(str(key)): value for key, value in _flattened(item).items()}
+
+    def first(names: tuple[str, ...]) -> Any:
+        return next((values[name] for name in names if name in values), None)
+
+    label, names = first(_label_keys(reading.label_column)), _ASPECT_KEYS[reading.task]
+    label = label[0] if isinstance(label, list) and len(label) == 1 else label
+    span, ordinal = span_of(first(_KEYS["start"]), first(_KEYS["end"])), ordinal_of(first(_KEYS["ordinal"]))
+    if reading.task == "acsa":
+        return Annotation(aspect_of(first(names)), label)
+    if span and not any(isinstance(values.get(name), str) for name in _TERMS):
+        return Annotation(None if span[0] < span[1] else "", label, span)
+    if not any(name in values for name in names):
+        raise InputError(f"{item!r:.60} names no aspect")
+    return Annotation(aspect_of(first(names)), label, span, ordinal)
+
+
+def _flattened(item: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With the keys of an object inside it, such as "location", and of a pair of offsets."""
+    flat: dict[Any, Any] = {}
+    for key, value in item.items():
+        if isinstance(value, dict):
+            flat = value | flat
+        elif (
+            str(key).lower() in ("span", "offsets", "position") and isinstance(value, list | tuple) and len(value) == 2
+        ):
+            flat = {"start": value[0], "end": value[1]} | flat
+        else:
+            flat[key] = value
+    return flat
+
+
+def _label_keys(label_column: str | None) -> tuple[str, ...]:
+    return (name_key(label_column), *_KEYS["label"]) if label_column else _KEYS["label"]
+
+
+@lru_cache(maxsize=1)
+def _word_spans(text: str) -> list[Span]:
+    spans, end = [], 0
+    for word in text.split():
+        start = text.index(word, end)
+        spans.append((start, end := start + len(word)))
+    return spans

@@ -1,0 +1,33 @@
+"""How many of a text's words a model knows. One that knows few, as of another language, still answers."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from .tokenizer import Tokenizer
+
+_TEXTS, _CHARACTERS = 200, 500  # Of a sample
+_USUAL_SHARE = 0.85  # For a model of format 1, which does not record its own
+
+
+def sampling_step(texts: int) -> int:
+    """Every so many of that number of texts make a sample."""
+    return -(-max(1, texts) // _TEXTS)
+
+
+def count_known(tokenizer: Tokenizer, texts: Iterable[str]) -> tuple[int, int]:
+    """The words that have a vector or a word piece of their own, and all the words."""
+    words = Counter(word for text in texts for word, _ in tokenizer.split(text[:_CHARACTERS]) if word[0].isalpha())
+    known = (word for word in words if any(len(tokenizer.word_ids(form)) == 1 for form in {word, word.lower()}))
+    return sum(words[word] for word in known), words.total()
+
+
+def few_known_words(tokenizer: Tokenizer, texts: Iterable[str], in_training: float | None, least: int) -> str | None:
+    """A warning, if there are at `least` that many words, and the model knows far fewer than it did in training."""
+    known, total = count_known(tokenizer, texts)
+    if total < least or known / total >= 0.6 * (_USUAL_SHARE if in_training is None else in_training):
+        return None
+    against = "" if in_training is None else f", against {in_training:.0%} of its training data's"
+    return (
+        f"the model knows only {known / total:.0%} of these texts' words{against}; "
+        "if they are in another language, do not trust its answers"
+    )
