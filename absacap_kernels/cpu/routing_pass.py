@@ -25,10 +25,13 @@ def state(call: Call) -> State:
     }
 
 
+def prior_sizes(call: Call) -> dict[str, int]:
+    samples, inputs, outputs = call.shapes.get("prior", (1, 1, 1))
+    return {"prior_N": samples, "prior_I": inputs, "prior_J": outputs}
+
+
 def _run(kernel: str, call: Call, tensors: dict[str, Any]) -> None:
-    prior = tensors["prior"]
-    samples, inputs, outputs = (1, 1, 1) if prior is None else prior.shape
-    parameters = call.parameters | {"prior_N": samples, "prior_I": inputs, "prior_J": outputs}
+    parameters = call.parameters | prior_sizes(call)
     parameters["with_variance"] = parameters.pop("variance")  # a result has that name too
     native.run(kernel, parameters, tensors)
 

@@ -1,22 +1,27 @@
-"""Routing by agreement as a loop of fused passes. It serves every call that the three classic kernels do not."""
+"""Routing by agreement as a loop of fused passes. It serves every call that the three classic kernels do not.
+
+In eager mode on the CPU the commonest loops are one private op, which makes the votes' gradient once for all passes.
+"""
 
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..core import dispatch
-from ..core.checks import BOOLS, FLOATS, check_choice, check_devices, check_dtypes_agree
+from ..core import dispatch, modes
+from ..core.checks import BOOLS, FLOATS, FUSED_FLOATS, check_choice, check_devices, check_dtypes_agree
+from ..core.description import Shape
+from ..core.op import Op
 from ..reference.precision import polar, working
 from ..rules import Function, RoutingRule
 from .batch_logits import folded_pass, mean_agreement
 from .leading import check_prior, check_trailing, flatten, flatten_checked, flatten_prior, unflatten
 from .routing_pass import PassResult, routing_pass
 from .squash import squash
-from .votes import Votes, projected
+from .votes import Votes, given, projected
 
 
 def route_in_passes(
@@ -50,7 +55,13 @@ def route_in_passes(
     x = flatten(votes._x, leading)
     votes = replace(votes, _x=x, _shape=(x.shape[0], inputs, outputs, dim))
     one_pass = folded_pass if alike and votes._kind == "dense" else routing_pass
-    result, coupling = _loop(one_pass, votes, iterations, rule, mask, prior, gate, bias, return_coupling, backend)
+    tensors = x, votes._weight, prior, gate, bias, mask
+    if _is_one_kernel(votes, iterations, rule, tensors, backend):
+        fields = float(rule.c), rule.accumulate, str(rule.probe), rule.detach, rule.softmax_over
+        found = _OP("cpu", tensors, _Options(iterations, *fields, return_coupling))
+        result, coupling = found if return_coupling else (found, None)
+    else:
+        result, coupling = _loop(one_pass, votes, iterations, rule, mask, prior, gate, bias, return_coupling, backend)
     result = unflatten(result.to(x.dtype), leading)
     return (result, unflatten(coupling.to(x.dtype), leading)) if return_coupling else result
 
@@ -119,3 +130,80 @@ def _within_range(query: Tensor) -> Tensor:
     """Shortens a raw probe whose product with the votes could overflow. The softmax is saturated long before."""
     size = query.detach().abs().sum((1, 2), keepdim=True)
     return query * (torch.finfo(query.dtype).max ** 0.4 / size).clamp(max=1).square()
+
+
+class _Sizes(NamedTuple):
+    """K is 0 where the votes are given."""
+
+    B: int
+    I: int
+    J: int
+    D: int
+    K: int = 0
+
+
+class _Options(NamedTuple):
+    iterations: int
+    c: float
+    accumulate: bool
+    probe: str
+    detach: bool
+    softmax_over: str
+    return_coupling: bool
+
+
+def _is_one_kernel(votes: Votes, iterations: int, rule: RoutingRule, tensors: tuple[Any, ...], backend: str) -> bool:
+    """Never in a recorded graph, which may be replayed on a device that has only the passes."""
+    return (
+        modes.is_plain_eager(tensors)
+        and votes._kind in ("given", "dense")
+        and iterations > 1
+        and isinstance(rule.probe, str)
+        and (rule.activation, rule.squash_over, rule.batch_logits) == ("squash", "channels", False)
+        and backend in ("auto", "cpu")
+        and all(t is None or (t.is_cpu and t.dtype in FUSED_FLOATS and t.numel()) for t in tensors[:-1])
+        and not dispatch.why_unavailable("cpu")
+    )
+
+
+def _votes_of(x: Tensor, weight: Tensor | None) -> Votes:
+    return given("x", x) if weight is None else Votes.dense(x, weight)
+
+
+def _measure(options: _Options, x: Tensor, weight: Tensor | None, **checked: Any) -> _Sizes:
+    batch, inputs, outputs, dim = _votes_of(x, weight).shape
+    return _Sizes(batch, inputs, outputs, dim, 0 if weight is None else x.shape[2])
+
+
+def _result_shapes(sizes: _Sizes, options: _Options) -> dict[str, Shape]:
+    shapes: dict[str, Shape] = {"result": (sizes.B, sizes.J, sizes.D)}
+    return shapes | {"coupling": (sizes.B, sizes.I, sizes.J)} if options.return_coupling else shapes
+
+
+def _reference(
+    x: Tensor,
+    weight: Any,
+    prior: Any,
+    gate: Any,
+    bias: Any,
+    mask: Any,
+    iterations: int,
+    return_coupling: bool,
+    **rule: Any,
+) -> Any:
+    arguments = iterations, RoutingRule(**rule), mask, prior, gate, bias, return_coupling
+    result, coupling = _loop(routing_pass, _votes_of(x, weight), *arguments, "reference")
+    return (result.to(x.dtype), coupling.to(x.dtype)) if return_coupling else result.to(x.dtype)
+
+
+_OP = Op(
+    name="routing_loop",
+    inputs=("x", "weight?", "prior?", "gate?", "bias?"),
+    constants=("mask?",),
+    options=_Options,
+    measure=_measure,
+    results=("result", "coupling"),
+    without_gradient=("coupling",),
+    result_shapes=_result_shapes,
+    reference=_reference,
+)

@@ -33,6 +33,7 @@ struct RoutingPass {
   Index b = votes == VoteKind::pose ? in.size("b") : has_weight() ? in.size("K") : 1;
   Index c = votes == VoteKind::pose ? in.size("c") : D;
   Index x_width = has_weight() ? a * b : votes == VoteKind::tied ? D : J * D;
+  Index x_stride = I * x_width;  // between samples, in x and in its gradient
   Index weight_count = has_weight() ? (weights_vary_by_input() ? I : 1) * J * b * c : 0;
 
   Array x = in.array("x", {N, I, x_width});
@@ -43,18 +44,20 @@ struct RoutingPass {
   Array prior = in.array("prior", {prior_N, prior_I, prior_J}, optional), gate = in.array("gate", {N, I}, optional);
   const std::uint8_t* mask = in.mask("mask", {N, I});
 
-  // The state.
+  // The state. A loop of passes has one for each.
+  Index passes = in.has("iterations") ? in.size("iterations") : 1;
   bool saves_sum() const { return softmax_over == Axis::inputs && !detach; }
   static Presence only_if(bool needed) { return needed ? required : optional; }
   // Each output's largest logit, and the reciprocal of its exponentials' sum.
-  float* normalizers = in.floats("normalizers", {N, 2, J}, only_if(softmax_over == Axis::inputs));
-  float* saved_sum = in.floats("saved_sum", {N, J, D}, only_if(saves_sum() && !in.has("tied_sum")));
-  float* saved_mass = in.floats("saved_mass", {N, J}, only_if(saves_sum() || variance));
+  float* normalizers = in.floats("normalizers", {passes, N, 2, J}, only_if(softmax_over == Axis::inputs));
+  float* saved_sum = in.floats("saved_sum", {passes, N, J, D}, only_if(saves_sum() && !in.has("tied_sum")));
+  float* saved_mass = in.floats("saved_mass", {passes, N, J}, only_if(saves_sum() || variance));
   // The variance, then the mean as a centre and a remainder.
   float* spread = in.floats("spread", {N, 3, J, D}, only_if(variance));
 };
 
 struct RoutingPassResults {
+  RoutingPassResults() = default;
   explicit RoutingPassResults(const RoutingPass& p)
       : sum(p.in.array("sum", {p.N, p.J, p.D})),
         mass(p.in.array("mass", {p.N, p.J})),
@@ -66,6 +69,7 @@ struct RoutingPassResults {
 
 // Those of the results are given, and those of the inputs are wanted. Any may be absent.
 struct RoutingPassGradients {
+  RoutingPassGradients() = default;
   explicit RoutingPassGradients(const RoutingPass& p)
       : sum(p.in.array("grad_sum", {p.N, p.J, p.D}, optional)),
         mass(p.in.array("grad_mass", {p.N, p.J}, optional)),

@@ -10,6 +10,7 @@
 #include "ops/pooled_attention.h"
 #include "ops/prediction_vectors.h"
 #include "layers/recurrence.h"
+#include "ops/routing_loop.h"
 #include "ops/routing_pass.h"
 #include "ops/squash.h"
 
@@ -28,6 +29,8 @@ Kernel find_kernel(std::string_view name) {
       {"dense_routing_backward", dense_routing_backward},
       {"routing_pass_forward", routing_pass_forward},
       {"routing_pass_backward", routing_pass_backward},
+      {"routing_loop_forward", routing_loop_forward},
+      {"routing_loop_backward", routing_loop_backward},
       {"guided_routing_forward", guided_routing_forward},
       {"guided_routing_backward", guided_routing_backward},
       {"pooled_attention_forward", pooled_attention_forward},

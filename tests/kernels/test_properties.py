@@ -114,6 +114,8 @@ def test_random_calls(target, op):
             if not (layout is expanded and name in ("start", "length")):  # the span would run past the end
                 inputs[name] = layout(inputs[name])
         frozen = data.draw(st.sets(st.sampled_from(list(case.floats)), max_size=len(case.floats) - 1), label="frozen")
+        if case.options.get("detach"):  # or nothing that is wanted might reach the result
+            frozen -= {case.first}
         truth = Truth.of(case, inputs, upstream)
         if (
             "scale" in inputs

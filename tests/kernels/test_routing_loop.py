@@ -2,15 +2,29 @@
 
 import math
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from absacap_kernels import RoutingRule, dynamic_routing
+from absacap_kernels.cpu import native
 from absacap_kernels.rules import RULES
 
 from ..support.cases import OVER_INPUTS, find
-from ..support.driver import FLOAT32, Truth, differentiate, function, integrations, over, quick, run, truth
+from ..support.driver import (
+    FLOAT32,
+    Truth,
+    differentiate,
+    function,
+    integrations,
+    output_of,
+    over,
+    quick,
+    run,
+    truth,
+    upstream_for,
+)
 from ..support.operands import ROUTING
 
 
@@ -46,6 +60,48 @@ def test_any_leading_dimensions(target, case, dtype, leading):
     case = case.resized(B=math.prod(leading))
     inputs = case.inputs(dtype)
     Truth.of(case, inputs).check(run(target, case, inputs, call=call))
+
+
+# On the CPU each is one kernel: with given votes, with stored ones, and with votes that every sweep makes again.
+ONE_KERNEL = [*each_op("gate-and-bias")[::2], find("dense_routing", "loop-prior").resized(B=19, I=5)]
+
+
+def _cpu(target):
+    return target.backend == "cpu" and target.integration
+
+
+@over(ONE_KERNEL, FLOAT32, where=_cpu)
+def test_the_eager_loop_is_one_kernel_and_saves_no_votes(target, case, dtype):
+    saved = []
+    with (
+        mock.patch.object(native, "run", wraps=native.run) as kernels,
+        torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor),
+    ):
+        run(target, case, inputs := case.inputs(dtype))
+    assert [call.args[0] for call in kernels.call_args_list] == ["routing_loop_forward", "routing_loop_backward"]
+    given = {tensor.data_ptr() for tensor in inputs.values()}
+    assert sum(tensor.numel() for tensor in saved if tensor.data_ptr() not in given) <= 8 * math.prod(case.shape("BJD"))
+
+
+@over(ONE_KERNEL, FLOAT32, where=lambda target: target.backend == "cpu")
+def test_each_gradient_alone(target, case, dtype):
+    for name in case.floats:
+        truth(case, dtype).check(run(target, case, case.inputs(dtype), wanted=[name]))
+
+
+@over(ONE_KERNEL[:2], FLOAT32, where=_cpu)
+def test_a_second_derivative(target, case, dtype):
+    def derivative(op):
+        def call(**inputs):
+            output = output_of(op(**inputs))
+            return torch.autograd.grad(output, inputs["prior"], upstream_for(output), create_graph=True)[0]
+
+        return call
+
+    inputs = case.inputs(dtype)
+    Truth.of(case, inputs, transform=derivative).check(
+        run(target, case, inputs, call=derivative(function(target, case)))
+    )
 
 
 @over([case.with_options(return_coupling=True) for case in each_op("prior")], FLOAT32, where=quick)

@@ -7,13 +7,28 @@ import pytest
 import torch
 
 from absacap_kernels import Votes, routing_pass
+from absacap_kernels.cpu import native
 
 from ..support.cases import CORE, find
-from ..support.driver import FLOAT32, Truth, error, function, integrations, over, run, upstream_for, widened
+from ..support.driver import (
+    FLOAT32,
+    LEAST_BOUND,
+    Truth,
+    differentiate,
+    error,
+    function,
+    integrations,
+    oracle_function,
+    over,
+    run,
+    upstream_for,
+    widened,
+)
 from ..support.operands import unjoined_pass
 
 KINDS = ("given", "dense", "shared", "tied", "pose")
 PASS_CORE = [case for case in CORE if case.op == "routing_pass"]
+WIDE_TIED = replace(find("routing_pass", "tied-core"), mask=None)
 EACH_SOFTMAX = pytest.mark.parametrize("softmax_over", ["outputs", "inputs"])
 
 
@@ -36,7 +51,7 @@ def test_worked_values(target, case, dtype):
     assert found.variance.flatten().tolist() == pytest.approx([3, 1])
 
 
-@over([replace(case, prior="BIJ").resized(B=3, I=11) for case in each_kind("em")], FLOAT32)
+@over([replace(case, prior="BIJ").resized(B=3, I=11) for case in (*each_kind("em"), WIDE_TIED)], FLOAT32)
 @EACH_SOFTMAX
 def test_minus_infinity_and_a_mass_of_zero(target, case, dtype, softmax_over):
     case = case.with_options(softmax_over=softmax_over, return_coupling=True)
@@ -55,7 +70,7 @@ def test_minus_infinity_and_a_mass_of_zero(target, case, dtype, softmax_over):
         assert not zeros.any()
 
 
-@over(each_kind("no-softmax"), FLOAT32)
+@over([*each_kind("no-softmax"), WIDE_TIED.with_options(softmax_over=None)], FLOAT32)
 def test_minus_infinity_without_a_softmax(target, case, dtype):
     inputs = case.inputs(dtype)
     inputs["prior"][0, :, 1] = -math.inf
@@ -102,6 +117,37 @@ def test_votes_whose_mean_dwarfs_their_spread(target, case, dtype, softmax_over)
     truth = Truth.of(case, inputs, of_the_variance)
     truth.check(run(target, case, inputs, upstream=of_the_variance))
     assert truth.bounds["variance"] < 1e-3  # E[u²] − E[u]² would be off by about 10
+
+
+def _long_sum(case, name, axis, sizes, **options):
+    """A case whose inputs do not vary along the axis, which its name begins with."""
+    sizes = {letter: sizes.get(letter, 2) for letter in case.sizes}
+    case = replace(case, name=f"{axis}-{case.options['kind']}-{name}", sizes=sizes, prior="IJ")
+    return case.with_options(return_coupling=False, **options)
+
+
+LONG_SUMS = [
+    *(_long_sum(case, "one-sample", "I", {"B": 1, "I": 46080}) for case in each_kind("ones")),
+    *(_long_sum(case, "samples", "B", {"B": 46080}) for case in each_kind("ones")),
+    _long_sum(find("routing_pass", "tied-ones"), "lanes", "I", {"B": 16, "I": 46080}),
+    _long_sum(find("routing_pass", "tied-ones"), "over", "I", {"I": 46080}, softmax_over="inputs", detach=True),
+    _long_sum(WIDE_TIED, "wide", "I", {"I": 2048, "D": 16}, detach=True),
+    _long_sum(WIDE_TIED, "wide", "B", {"B": 23040, "D": 16}),
+]
+
+
+@over(LONG_SUMS, FLOAT32, where=lambda target: target.name in native.INSTRUCTION_SETS)
+def test_a_long_sum_of_equal_terms(target, case, dtype):
+    """Their rounding errors do not cancel."""
+    few = case.resized(**{case.name[0]: 1}).inputs(dtype)
+    inputs = {name: few[name].expand(case.shape(axes)).contiguous() for name, axes in case.axes.items()}
+
+    def alike(output):
+        return upstream_for(output[:1]).expand_as(output)
+
+    exact = differentiate(oracle_function(case), widened(case, inputs), case.floats, alike)
+    for name, got in run(target, case, inputs, upstream=alike).items():
+        assert error(got, exact[name]) < LEAST_BOUND, name
 
 
 @over(each_kind("defaults") + each_kind("ragged-vectors"), FLOAT32)

@@ -77,7 +77,7 @@ def _pass_cases():
     cases = [
         case("pose", "core", odd, "offset query precision gate", prior="B1J", variance=True, **holes, core=True),
         case("dense", "core", "B5 I19 K6 J3 D5", prior="IJ", mask="holes", core=True),
-        case("tied", "core", odd, "query gate", prior="BIJ", **inputs, **holes, core=True),
+        case("tied", "core", "B4 I11 J3 D17", "query gate", prior="BIJ", **inputs, **holes, core=True),
         case("given", "core", odd, key="unit", mask="padding", core=True),
         case("shared", "core", odd, **inputs, mask="padding", core=True),
         case("dual", "masked", odd, "query gate", **holes),
@@ -90,7 +90,21 @@ def _pass_cases():
         case("dense", "weights-summed-by-thread", "B1100 I5 K4 J2 D3", prior="IJ", large=True),
         case("shared", "whole-vector-inputs", "B19 I70 K16 J2 D9", key="unit", prior="J", large=True),
         case("pose", "inputs-in-lanes", "B5 I260 J2 a3 b3 c2", "offset query", prior="IJ", mask="holes", large=True),
-        case("pose", "offset-summed-by-thread", "B600 I5 J2 a4 b4 c4", "offset", prior="111", large=True),
+        case(
+            "pose",
+            "offset-summed-by-thread",
+            "B600 I5 J2 a4 b4 c4",
+            "offset",
+            prior="111",
+            softmax_over=None,
+            large=True,
+        ),
+        # On the CPU, tied votes of width 16 or more that are scored by a dot product have an engine of their own.
+        case("tied", "attention", "B5 I70 J6 D83", "query gate", prior="BIJ", **holes, large=True),
+        case("tied", "attention-no-softmax", "B3 I3 J5 D40", "query gate", prior="BI1", softmax_over=None, large=True),
+        case("tied", "attention-no-query", "B3 I9 J2 D16", "gate", prior="B1J", mask="padding", large=True),
+        case("tied", "attention-detach", "B3 I9 J1 D50", "query gate", **inputs, prior="IJ", detach=True, large=True),
+        case("tied", "attention-threads", "B150 I21 J7 D32", **inputs, prior="IJ", mask="holes", large=True),
     ]
     for kind in ("given", "dense", "shared", "tied", "pose"):
         cases += [
@@ -110,7 +124,7 @@ def _pass_cases():
             case(kind, "several-tiles", "B2 I150 K4 J5 D8 a2 b2 c4", **em, **inputs, mask="padding"),
             case(kind, "threads-split-samples", "B37 I50 K8 J7 D9 a4 b4 c4", **em, prior="IJ", **holes, large=True),
             case(kind, "threads-split-inputs", "B1 I1400 K5 J10 D12 a3 b2 c4", **inputs, **holes, large=True),
-            case(kind, "chunks-of-inputs", "B15 I300 K3 J2 D4 a2 b2 c2", **em, **inputs, prior="B1J", large=True),
+            case(kind, "chunks-of-inputs", "B15 I300 K3 J2 D4 a2 b2 c2", **em, **inputs, prior="BI1", large=True),
             case(kind, "wide", "B3 I33 K40 J5 D83 a9 b7 c8", key="unit", large=True),
         ]
     return cases
@@ -151,6 +165,17 @@ CASES = [
     _case("dense_routing", "lanes-detach", "B16 I9 K1 J4 D1", rule=DETACHED, mask="holes"),
     _case("dense_routing", "lanes-one-pass", "B16 I3 K4 J4 D3", iterations=1, mask="holes", return_coupling=True),
     _case("dense_routing", "sample-groups", "B143 I19 K5 J3 D15", mask="holes", return_coupling=True, large=True),
+    # On the CPU these loops are one kernel. The rows above have so few samples that it stores their votes.
+    *(
+        _case("dense_routing", f"loop-{name}", sizes, **keywords, large=True)
+        for name, sizes, keywords in [
+            ("prior", "B83 I21 K8 J3 D7", {"prior": "IJ", "extras": "gate", "iterations": 4, "mask": "holes"}),
+            ("over-inputs", "B9 I150 K5 J4 D6", {"prior": "BIJ", "extras": "bias", "rule": OVER_INPUTS}),
+            ("replaced", "B21 I9 K3 J4 D5", {"prior": "J", "rule": "abascap", "return_coupling": True}),
+            ("detach", "B21 I9 K3 J4 D5", {"extras": "gate bias", "rule": replace(OVER_INPUTS, detach=True)}),
+            ("stored-threads", "B2 I700 K5 J10 D12", {"prior": "IJ", "mask": "holes"}),
+        ]
+    ),
     *_pass_cases(),
     _case("local_context_mask", "ragged", "B4 n13 d5", window=2, core=True),
     _case("local_context_mask", "whole-vectors", "B9 n16 d32", window=3),

@@ -3,7 +3,9 @@
 
 #include <numeric>
 
+#include "engine.h"
 #include "forward.h"
+#include "linear_terms.h"
 
 namespace absacap::ISA::pass {
 
@@ -29,16 +31,23 @@ class Backward : Worker {
  public:
   // With `grad_weight`, threads never share an input capsule, and all add to that. Otherwise each has its own sum.
   Backward(const RoutingPass& p, const Layout& layout, const float* weight, const RoutingPassGradients& grads,
-           float* grad_weight)
-      : Worker(p, layout, weight, p.query || grads.gate || reaches_logits(p, grads)),
+           const std::vector<LaterPass>& later, float* grad_weight)
+      : Worker(p, layout, weight, p.query || grads.gate || reaches_logits(p, grads) || !later.empty(),
+               (p.query && !p.detach) || grads.variance),
         weight_sum(grads.weight && !grad_weight ? p.weight_count : 0,
                    layout.groups * (p.weights_vary_by_input() ? 1 : layout.tiles)),
         offset_sum(grads.offset ? p.I * D : 0, layout.groups),
         prior_sum(sums_prior(p, grads) ? p.prior_I * p.prior_J : 0, layout.blocks),
         grads_(grads),
-        grad_weight_(grad_weight) {
+        grad_weight_(grad_weight),
+        later_(layout.group_size),
+        terms_(1 + 2 * later.size()) {
     sums_.reserve(layout.group_size);
     for (Index b = 0; b < layout.group_size; ++b) sums_.emplace_back(p, grads);
+    for (std::vector<Later>& block : later_) {
+      for (const LaterPass& next : later)
+        block.push_back({Coupling(next.pass), SumGradients(next.pass, next.grads), bool(next.pass.prior)});
+    }
   }
 
   LongSum weight_sum, offset_sum, prior_sum;
@@ -58,6 +67,11 @@ class Backward : Worker {
       couplings_[b].begin(lanes);
       couplings_[b].load_normalizers(lanes);
       sums_[b].begin(lanes, to_logits_);
+      for (Later& later : later_[b]) {
+        later.coupling.begin(lanes);
+        later.coupling.load_normalizers(lanes);
+        later.sums.begin(lanes, true);
+      }
       prior_sum.count_term();
     });
     offset_sum.count_term();
@@ -74,15 +88,19 @@ class Backward : Worker {
     const bool to_coupling = to_logits_ || grads_.gate, needs_votes = bool(grads_.variance);
     if (looks_ahead_ || needs_votes || p_.weight) votes_->load(tiles);
     load_priors(tiles);
+    for_later(tiles, [&](Index b, Later& later) { later.coupling.load_tile(tiles.of[b]); });
     for (Index first = 0; first < J; first += span_) {
       for (Index j = first; looks_ahead_ && j < first + span_; ++j) {
-        score(j, tiles);
-        for (Index b = 0; to_coupling && b < tiles.count; ++b) {
-          sums_[b].to_coupling(j, votes(j, b), couplings_[b].gradients() + j * kRow);
-        }
+        to_coupling ? votes_->make(j) : score(j, tiles);
+        for (Index b = 0; to_coupling && b < tiles.count; ++b) couplings_[b].score_backward(j, votes(j, b), sums_[b]);
+        for_later(tiles, [&](Index b, Later& later) { later.coupling.score_backward(j, votes(j, b), later.sums); });
       }
       for (Index b = 0; b < tiles.count; ++b) couplings_[b].normalize(first);
       for (Index b = 0; to_coupling && b < tiles.count; ++b) couplings_[b].backward(first, sums_[b].expected(first));
+      for_later(tiles, [&](Index, Later& later) {
+        later.coupling.normalize(first);
+        later.coupling.backward(first, later.sums.expected(first));
+      });
       for (Index j = first; (to_factors_ || to_scores_) && j < first + span_; ++j) {
         if (needs_votes && !looks_ahead_) votes_->make(j);
         for (Index b = 0; b < tiles.count; ++b) to_votes(j, b, states + b * size);
@@ -91,6 +109,10 @@ class Backward : Worker {
     }
     if (to_factors_) votes_->finish(tiles, factors);
     if (!p_.weights_vary_by_input()) weight_sum.count_term();
+    for_later(tiles, [&](Index b, Later& later) {
+      if (grads_.gate) add_scaled(couplings_[b].grad_gate(), later.coupling.grad_gate(), kRow);
+      if (grads_.prior && later.has_prior) add_scaled(couplings_[b].gradients(), later.coupling.gradients(), J * kRow);
+    });
     for (Index b = 0; b < tiles.count; ++b) {
       if (grads_.gate) to_gate(tiles.of[b], couplings_[b].grad_gate());
       if (grads_.prior && to_logits_) to_prior(tiles.of[b], couplings_[b].gradients(), states + b * size);
@@ -112,6 +134,37 @@ class Backward : Worker {
   }
 
  private:
+  // One block of a later pass.
+  struct Later {
+    Coupling coupling;
+    SumGradients sums;
+    bool has_prior;
+  };
+
+  template <class F>
+  INLINE void for_later(const Tiles& tiles, F&& visit) {
+    for (Index b = 0; b < tiles.count; ++b) {
+      for (Later& later : later_[b]) visit(b, later);
+    }
+  }
+
+  void to_votes_of_all_passes(Index j, Index b, float* to) {
+    LinearTerm* term = terms_.data();
+    const auto add_sum = [&](const Coupling& coupling, const SumGradients& sums) {
+      Row row;
+      coupling.get(j, row);
+      EACH_STEP(t) store_step(term->row, 0, t, row[t]);
+      term++->vectors = sums.grad_sum(j);
+    };
+    add_sum(couplings_[b], sums_[b]);
+    for (const Later& later : later_[b]) {
+      add_sum(later.coupling, later.sums);
+      EACH_STEP(t) store_step(term->row, 0, t, load_step(later.coupling.gradients(), j, t));
+      term++->vectors = later.coupling.query(j);
+    }
+    add_linear_terms(to, terms_.data(), terms_.size(), D);
+  }
+
   float* grad_precision(float* state) const { return state + query_vectors_ * kLanes; }
   float* grad_prior(float* state) const { return grad_precision(state) + precision_vectors_ * kLanes; }
 
@@ -120,6 +173,8 @@ class Backward : Worker {
     Coupling& coupling = couplings_[b];
     const float* const own = votes(j, b);
     float* const to = votes_->gradient(j) + b * D * kRow;
+    if (!to_factors_ && !p_.precision) return coupling.to_query(j, coupling.keys_of(j, own), state);
+    if (!later_[b].empty()) return to_votes_of_all_passes(j, b, to);
     const float* earlier = votes_->adds_gradient(j) ? to : nullptr;
     const auto add_to_sums = [&](const auto&... terms) __attribute__((always_inline)) {
       Row weights;
@@ -171,6 +226,8 @@ class Backward : Worker {
   const bool prior_in_state_ = to_logits_ && grads_.prior && p_.prior_I < p_.I;
   const Index query_vectors_ = to_scores_ ? J * D : 0, precision_vectors_ = p_.precision ? query_vectors_ : 0;
   std::vector<SumGradients> sums_;
+  std::vector<std::vector<Later>> later_;  // by block
+  std::vector<LinearTerm> terms_;
   Buffer grad_keys_{D * kRow};
 };
 

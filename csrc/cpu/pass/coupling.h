@@ -5,6 +5,7 @@
 
 #include "../simd/softmax.h"
 #include "keys.h"
+#include "sums.h"
 
 namespace absacap::ISA::pass {
 
@@ -72,6 +73,31 @@ struct DistanceTerm {
   }
 };
 
+// In place, for [J] rows. The differences between logits are multiplied by `scale`.
+inline void softmax_over_outputs(float* logits, Index J, Vec scale) {
+  Row most, total = {};
+  EACH_STEP(t) most[t] = splat(-FLT_MAX);
+  for (Index j = 0; j < J; ++j) {
+    EACH_STEP(t) most[t] = larger(load_step(logits, j, t), most[t]);
+  }
+  for (Index j = 0; j < J; ++j) {
+    EACH_STEP(t) store_step(logits, j, t, (load_step(logits, j, t) - most[t]) * scale);
+  }
+  for (Index j = 0; j < J; ++j) {  // a loop to itself, since it needs all of AVX2's registers
+    Row shares;
+    EACH_STEP(t) shares[t] = load_step(logits, j, t);
+    exp2_nonpositive(shares);
+    EACH_STEP(t) store_step(logits, j, t, shares[t]);
+  }
+  for (Index j = 0; j < J; ++j) {
+    EACH_STEP(t) total[t] += load_step(logits, j, t);
+  }
+  EACH_STEP(t) total[t] = reciprocal(total[t]);
+  for (Index j = 0; j < J; ++j) {
+    EACH_STEP(t) store_step(logits, j, t, load_step(logits, j, t) * total[t]);
+  }
+}
+
 class Coupling {
  public:
   explicit Coupling(const RoutingPass& p) : p_(p) {
@@ -81,10 +107,10 @@ class Coupling {
   void begin(Column lanes) {
     if (p_.query) gather(query_, kLanes, per_sample(p_.query, J * D), lanes);
     if (p_.precision) gather(precision_, kLanes, per_sample(p_.precision, J * D), lanes);
-    store(heat_, splat(1));
-    hot_ = p_.query && !p_.precision && p_.softmax_over != Axis::none && cool_query();
+    store(divisor_, splat(1));
+    is_scaled_ = p_.query && !p_.precision && p_.softmax_over != Axis::none && scale_query();
   }
-  Vec multiplier() const { return load(heat_) * kLog2E; }
+  Vec multiplier() const { return load(divisor_) * kLog2E; }
 
   // For a softmax over inputs that forward has finished.
   void load_normalizers(Column lanes) {
@@ -99,7 +125,8 @@ class Coupling {
     if (p_.prior) tile.read(logits_, prior_field(p_, p_.prior));
     if (!p_.prior) fill(logits_, J * kRow, 0);
     for (Index j = p_.prior_J; p_.prior && j < J; ++j) copy(logits_ + j * kRow, logits_, kRow);
-    for (Index at = 0; hot_ && at < J * kRow; at += kLanes) store(logits_ + at, load(logits_ + at) / load(heat_));
+    for (Index at = 0; is_scaled_ && at < J * kRow; at += kLanes)
+      store(logits_ + at, load(logits_ + at) / load(divisor_));
     tile.keep_live(logits_, J, -INFINITY);
     if (p_.gate) tile.read(gate_, per_pair(p_, p_.gate, 1));
     p_.gate ? tile.keep_live(gate_, 1) : copy(gate_, tile.live, kRow);
@@ -108,7 +135,7 @@ class Coupling {
 
   // Adds the votes' agreement with the query to the logits of output j.
   void score(Index j, const float* votes) {
-    const float *keys = keys_of(j, votes), *query = (hot_ ? cooled_ : query_) + j * D * kLanes;
+    const float *keys = keys_of(j, votes), *query = (is_scaled_ ? scaled_query_ : query_) + j * D * kLanes;
     Row scores = {};
     if (p_.precision) {
       const float* precision = precision_ + j * D * kLanes;
@@ -124,10 +151,24 @@ class Coupling {
     EACH_STEP(t) store_step(logits_, j, t, load_step(logits_, j, t) + scores[t]);
   }
 
+  // The same, and the row of the couplings' gradients, from the results' gradients.
+  void score_backward(Index j, const float* votes, const SumGradients& results) {
+    if (!p_.query || p_.precision || keys_ || p_.variance) {
+      if (p_.query) score(j, votes);
+      return results.to_coupling(j, votes, gradients_ + j * kRow);
+    }
+    float *const logits = logits_, *const gradients = gradients_;
+    const Vec grad_mass = results.grad_mass(j);
+    Row dots[2];
+    two_dots(dots, votes, (is_scaled_ ? scaled_query_ : query_) + j * D * kLanes, results.grad_sum(j), D);
+    EACH_STEP(t) store_step(logits, j, t, load_step(logits, j, t) + dots[0][t]);
+    EACH_STEP(t) store_step(gradients, j, t, dots[1][t] + grad_mass);
+  }
+
   // Turns logits into shares, which are the couplings before the gate: all of them for a softmax over outputs, or else
   // those of output j.
   void normalize(Index j) {
-    if (p_.softmax_over == Axis::outputs) return softmax_over_outputs();
+    if (p_.softmax_over == Axis::outputs) return softmax_over_outputs(logits_, J, multiplier());
     if (p_.softmax_over == Axis::none) return drop_absent(j);
     const Normalizers saved{saved_, J};
     Row shares;
@@ -157,7 +198,8 @@ class Coupling {
 
   // The [J] rows of the couplings' gradients, which `backward` turns into the logits'.
   float* gradients() const { return gradients_; }
-  const float* grad_gate() const { return grad_gate_; }
+  float* grad_gate() { return grad_gate_; }
+  const float* query(Index j) const { return query_ + j * D * kLanes; }
 
   // For the outputs of `normalize`. Over inputs, `expected` is Σ_i coupling · its gradient.
   void backward(Index j, Vec expected) {
@@ -191,6 +233,19 @@ class Coupling {
     with_logits(DistanceTerm{{}, query_ + at, precision_ + at, grad_query + at, grad_precision + at});
   }
 
+  // Adds to the query's gradient [J,D], and does nothing else. For a dot product.
+  void to_query(Index j, const float* keys, float* grad_query) const {
+    Row rows;
+    EACH_STEP(t) rows[t] = load_step(gradients_, j, t);
+    grad_query += j * D * kLanes;
+    for (Index d = 0, width = D; d < width; ++d) {
+      const Vec first = rows[0] * load_step(keys, d, 0) + rows[1] * load_step(keys, d, 1);
+      const Vec second =
+          load(grad_query + d * kLanes) + rows[2] * load_step(keys, d, 2) + rows[3] * load_step(keys, d, 3);
+      store(grad_query + d * kLanes, first + second);
+    }
+  }
+
   // Null where the keys are the votes.
   const Keys* keys() const { return keys_.get(); }
 
@@ -203,17 +258,18 @@ class Coupling {
   }
 
  private:
-  // As `cool` in simd/softmax.h, for each lane. False if no query is long enough to need it.
-  bool cool_query() {
+  // Divides each lane's queries by a power of two, so that no logit overflows. False if no query is long enough to need
+  // it.
+  bool scale_query() {
     const Index size = J * D * kLanes;
     Vec largest{};
     for (Index at = 0; at < size; at += kLanes) largest = larger(magnitude(load(query_ + at)), largest);
     if (all_lanes(largest < 0x1p20f)) return false;
     const Vec power = bits<Vec>(bits<Words>(largest) & 0x7f800000);
-    const Vec heat = largest < 0x1p20f ? splat(1) : power < 0x1p126f ? power : splat(0x1p126f);
-    store(heat_, heat);
-    if (!cooled_) cooled_ = Buffer(size);
-    for (Index at = 0; at < size; at += kLanes) store(cooled_ + at, load(query_ + at) / heat);
+    const Vec divisor = largest < 0x1p20f ? splat(1) : power < 0x1p126f ? power : splat(0x1p126f);
+    store(divisor_, divisor);
+    if (!scaled_query_) scaled_query_ = Buffer(size);
+    for (Index at = 0; at < size; at += kLanes) store(scaled_query_ + at, load(query_ + at) / divisor);
     return true;
   }
 
@@ -226,41 +282,15 @@ class Coupling {
     }
   }
 
-  void softmax_over_outputs() {
-    float* const logits = logits_;
-    const Vec scale = multiplier();
-    Row most, total = {};
-    EACH_STEP(t) most[t] = splat(-FLT_MAX);
-    for (Index j = 0; j < J; ++j) {
-      EACH_STEP(t) most[t] = larger(load_step(logits, j, t), most[t]);
-    }
-    for (Index j = 0; j < J; ++j) {
-      EACH_STEP(t) store_step(logits, j, t, (load_step(logits, j, t) - most[t]) * scale);
-    }
-    for (Index j = 0; j < J; ++j) {  // a loop to itself, since it needs all of AVX2's registers
-      Row shares;
-      EACH_STEP(t) shares[t] = load_step(logits, j, t);
-      exp2_nonpositive(shares);
-      EACH_STEP(t) store_step(logits, j, t, shares[t]);
-    }
-    for (Index j = 0; j < J; ++j) {
-      EACH_STEP(t) total[t] += load_step(logits, j, t);
-    }
-    EACH_STEP(t) total[t] = reciprocal(total[t]);
-    for (Index j = 0; j < J; ++j) {
-      EACH_STEP(t) store_step(logits, j, t, load_step(logits, j, t) * total[t]);
-    }
-  }
-
   const RoutingPass& p_;
   const Index J = p_.J, D = p_.D;
   const Tile* tile_ = nullptr;
   std::unique_ptr<Keys> keys_;
   Index keyed_ = -1;  // whose votes the keys were made from
-  bool hot_ = false;
-  Buffer query_{p_.query ? J * D * kLanes : 0}, precision_{p_.precision ? J * D * kLanes : 0}, cooled_;
+  bool is_scaled_ = false;
+  Buffer query_{p_.query ? J * D * kLanes : 0}, precision_{p_.precision ? J * D * kLanes : 0}, scaled_query_;
   Buffer saved_{2 * J * kLanes}, logits_{J * kRow}, gradients_{J * kRow};
-  float heat_[kLanes], gate_[kRow], grad_gate_[kRow];
+  float divisor_[kLanes], gate_[kRow], grad_gate_[kRow];
 };
 
 }  // namespace absacap::ISA::pass

@@ -2,10 +2,45 @@
 #include "engine.h"
 
 #include "backward.h"
+#include "tied.h"
 
 namespace absacap::ISA::pass {
 
+namespace {
+
+void forward_tied(const RoutingPass& p, const RoutingPassResults& results) {
+  TiedSamples::split(p).run([&](Index begin, Index end) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    TiedSamples samples(p);
+    for (Index n = begin; n < end; ++n) samples.forward(n, results);
+  });
+}
+
+void backward_tied(const RoutingPass& p, const RoutingPassGradients& grads) {
+  const Index shared_count = Backward::sums_prior(p, grads) ? p.prior_I * p.prior_J : 0;
+  const Split split = TiedSamples::split(p);
+  const Buffer grad_prior = Buffer::zeros(split.parts() * shared_count);
+  split.run_parts([&](Index part, Index begin, Index end) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    TiedSamples samples(p);
+    const Window grad_x(grads.x, kRow * p.D, p.N * p.I * p.D > kCachedFloats && p.D % 16 == 0);
+    LongSum prior_sum(shared_count, end - begin);
+    for (Index n = begin; n < end; ++n) {
+      samples.backward(n, grads, grad_x, prior_sum.place());
+      prior_sum.count_term();
+    }
+    prior_sum.add_to(grad_prior + part * shared_count, 0, shared_count);
+    finish_streaming();
+  });
+  for (Index part = 1; part < split.parts(); ++part)
+    add_scaled(grad_prior, grad_prior + part * shared_count, shared_count);
+  if (shared_count) write(grads.prior, 0, grad_prior, shared_count);
+}
+
+}  // namespace
+
 void forward(const RoutingPass& p, const RoutingPassResults& results) {
+  if (TiedSamples::serves(p)) return forward_tied(p, results);
   const Layout layout(p);
   const FloatView weight(p.weight, p.weight_count, p.threads);
   Sweep<Forward>(p, layout).run(0, layout.groups,
@@ -15,11 +50,15 @@ void forward(const RoutingPass& p, const RoutingPassResults& results) {
       0, layout.groups, [&] { return std::make_unique<CouplingWriter>(p, layout, weight, results.coupling); });
 }
 
-void backward(const RoutingPass& p, const RoutingPassGradients& grads) {
+void backward(const RoutingPass& p, const RoutingPassGradients& wanted, const std::vector<LaterPass>& later) {
+  RoutingPassGradients grads = wanted;
   const Index prior_count = p.prior_N * p.prior_I * p.prior_J;
   if (p.detach && grads.query) clear(grads.query, 0, p.N * p.J * p.D);
   if (p.detach && grads.precision) clear(grads.precision, 0, p.N * p.J * p.D);
-  if (p.detach && grads.prior) clear(grads.prior, 0, prior_count);
+  // A softmax does not notice a prior that is the same all along its axis.
+  const bool is_flat = p.softmax_over != Axis::none && (p.softmax_over == Axis::inputs ? p.prior_I : p.prior_J) == 1;
+  if ((p.detach || is_flat) && grads.prior) clear(std::exchange(grads.prior, {}), 0, prior_count);
+  if (TiedSamples::serves(p)) return backward_tied(p, grads);
 
   const Layout layout(p);
   const FloatView weight(p.weight, p.weight_count, p.threads);
@@ -28,7 +67,7 @@ void backward(const RoutingPass& p, const RoutingPassGradients& grads) {
   const bool by_group = grads.weight && p.weights_vary_by_input() && layout.blocks * p.a < 16 * p.threads;
   const Window shared(by_group ? grads.weight : Array{}, p.weight_count);
   const auto make = [&] {
-    return std::make_unique<Backward>(p, layout, weight, grads, by_group ? shared.slot(0) : nullptr);
+    return std::make_unique<Backward>(p, layout, weight, grads, later, by_group ? shared.slot(0) : nullptr);
   };
   Sweep<Backward> sweep(p, layout);
   const Index at_once = by_group ? 1 : layout.groups;

@@ -11,12 +11,12 @@ namespace absacap::ISA::pass {
 // What every worker has: the votes and the couplings of a group.
 class Worker {
  protected:
-  // `looks_ahead`: the votes are needed before their couplings are known.
-  Worker(const RoutingPass& p, const Layout& layout, const float* weight, bool looks_ahead)
+  // `looks_ahead`: the votes are needed before their couplings are known. `looks_back`: and again afterwards.
+  Worker(const RoutingPass& p, const Layout& layout, const float* weight, bool looks_ahead, bool looks_back)
       : p_(p),
         layout_(layout),
         looks_ahead_(looks_ahead),
-        votes_(make_votes(p, layout, weight, looks_ahead && span_ > 1)) {
+        votes_(make_votes(p, layout, weight, looks_ahead && looks_back && span_ > 1)) {
     couplings_.reserve(layout.group_size);
     for (Index b = 0; b < layout.group_size; ++b) couplings_.emplace_back(p);
   }
@@ -50,7 +50,7 @@ class Worker {
 class Forward : Worker {
  public:
   Forward(const RoutingPass& p, const Layout& layout, const float* weight, const RoutingPassResults& results)
-      : Worker(p, layout, weight, bool(p.query)), results_(results) {}
+      : Worker(p, layout, weight, bool(p.query), true), results_(results) {}
 
   Index state_vectors() const { return Normalizers::vectors(J) + Moments{nullptr, J, D, p_.variance}.vectors(); }
 
@@ -128,7 +128,7 @@ class Forward : Worker {
 class CouplingWriter : Worker {
  public:
   CouplingWriter(const RoutingPass& p, const Layout& layout, const float* weight, Array to)
-      : Worker(p, layout, weight, false), to_(per_pair(p, to, J)) {}
+      : Worker(p, layout, weight, false, false), to_(per_pair(p, to, J)) {}
 
   Index state_vectors() const { return 0; }
   void clear(Index, float*) const {}

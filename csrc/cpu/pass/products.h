@@ -13,6 +13,7 @@ using Constant = std::integral_constant<int, kValue>;
 struct ProductShape {
   Index count, rows, depth;
   Index row_stride, depth_stride, step_stride;  // of the weights
+  Index ahead = 0;  // if not 0, rows of weights are contiguous, and those this far on are asked for
 };
 
 // The sizes of the usual poses, as constants. At a depth of 4, loops and addresses would cost as much as the products.
@@ -20,9 +21,20 @@ template <bool kTransposed>
 struct PoseShape {
   static constexpr Index count = 4, rows = 4, depth = 4;
   static constexpr Index row_stride = kTransposed ? 4 : 1, depth_stride = kTransposed ? 1 : 4;
+  static constexpr Index ahead = 0;
   Index step_stride;
 
   explicit PoseShape(const ProductShape& shape) : step_stride(shape.step_stride) {}
+};
+
+// The same for the usual widths of dense and shared votes' inputs.
+template <int kDepth>
+struct RowsOfDepth {
+  static constexpr Index depth = kDepth, row_stride = kDepth, depth_stride = 1;
+  Index count, rows, step_stride, ahead;
+
+  explicit RowsOfDepth(const ProductShape& s)
+      : count(s.count), rows(s.rows), step_stride(s.step_stride), ahead(s.ahead) {}
 };
 
 // sums[r][n] += left(r) · right(n), with the shorter side held in registers.
@@ -73,6 +85,8 @@ INLINE void transform_capsules(const Shape& s, Index first, float* to, const flo
   const Index advance = s.row_stride * (kInLanes ? kLanes : 1);
   Index left = s.rows;
   const auto block = [&](auto rows) __attribute__((always_inline)) {
+    for (Index at = 0; s.ahead && !first && at < rows * s.depth; at += 16)
+      __builtin_prefetch(address(weights, s.ahead + at));
     transform_block<kInLanes, kAdd, rows, kCount>(s, to, from, weights);
     left -= rows, to += rows * kRow, weights += rows * advance;
   };

@@ -156,6 +156,9 @@ class SumGradients {
   // Σ_i coupling · its gradient, for a softmax over inputs.
   Vec expected(Index j) const { return of(j, expected_); }
 
+  Vec grad_mass(Index j) const { return of(j, grad_mass_); }
+  const float* grad_sum(Index j) const { return grad_sum_ + j * D * kLanes; }
+
   // Writes the row of output j's couplings' gradients.
   void to_coupling(Index j, const float* votes, float* row) const {
     Row sums, squares = {};

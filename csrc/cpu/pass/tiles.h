@@ -21,6 +21,23 @@ INLINE void store_step(float* rows, Index row, int t, Vec v) { store(rows + row 
 INLINE Vec step_sum(const Row& row) { return (row[0] + row[1]) + (row[2] + row[3]); }
 INLINE Vec magnitude(Vec v) { return bits<Vec>(bits<Words>(v) & 0x7fffffff); }
 
+INLINE Vector<float, 4> quad_of(Vec v, int n) {
+  return Vector<float, 4>{v[4 * n], v[4 * n + 1], v[4 * n + 2], v[4 * n + 3]};
+}
+
+template <int kDistance>
+struct SwapLanes {
+  static constexpr int source(int lane, int) { return lane ^ kDistance; }
+};
+
+// Joins all lanes, in pairs.
+template <int kDistance = kLanes / 2, class F>
+INLINE float across_lanes(Vec v, F join) {
+  v = join(v, shuffle<SwapLanes<kDistance>>(v, v));
+  if constexpr (kDistance > 1) return across_lanes<kDistance / 2>(v, join);
+  return v[0];
+}
+
 // 0 at 0, and NaN at NaN.
 INLINE Vec reciprocal(Vec v) { return magnitude(v) < 0x1p-126f ? Vec{} : 1.f / v; }
 
@@ -107,6 +124,11 @@ inline void scatter_add(const Field& to, Column c, const float* from, Index stri
     UNROLL for (int n = 0; n < kLanes; ++n) rows[n] = n < span.count ? load(from + (span.at + n) * stride) : Vec{};
     span.put(out, span.get(out) + row_sums(rows));
   });
+}
+
+// For a prefetch, so it need not exist.
+INLINE const void* address(const float* from, Index ahead) {
+  return reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(from) + ahead * sizeof(float));
 }
 
 // Asks for a tile's memory in several goes, between which the tile before it is worked on.
@@ -246,6 +268,24 @@ INLINE void dot(Vec (&sums)[kCount], const float* rows, const float* vectors, In
   }
   UNROLL for (int t = 0; t < kCount; ++t) sums[t] += odd[t];
   if (width) UNROLL for (int t = 0; t < kCount; ++t) sums[t] += load(rows + t * kLanes) * load(vectors);
+}
+
+// Two dot products that share the loads of the rows, and round as `dot` does.
+INLINE void two_dots(Row (&sums)[2], const float* rows, const float* first, const float* second, Index width) {
+  if constexpr (kRegisters < 32) return dot(sums[0], rows, first, width), dot(sums[1], rows, second, width);
+  Row odd[2] = {};
+  EACH_STEP(t) sums[0][t] = sums[1][t] = Vec{};
+  const auto step = [&](Row(&to)[2], Index d) __attribute__((always_inline)) {
+    const Vec one = load(first + d * kLanes), other = load(second + d * kLanes);
+    EACH_STEP(t) {
+      const Vec value = load_step(rows, d, t);
+      to[0][t] += value * one, to[1][t] += value * other;
+    }
+  };
+  Index d = 0;
+  for (; d + 2 <= width; d += 2) step(sums, d), step(odd, d + 1);
+  EACH_STEP(t) sums[0][t] += odd[0][t], sums[1][t] += odd[1][t];
+  if (d < width) step(sums, d);
 }
 
 }  // namespace absacap::ISA::pass

@@ -51,14 +51,15 @@ class StoredVotes : public Votes {
   float* gradient(Index j) const override { return tied_ ? tied_gradient_ : votes_ + j * stride_; }
   bool adds_gradient(Index j) const override { return tied_ && j > 0; }
   void finish(const Tiles& tiles, const FactorGradients& to) override {
+    const bool streams = p_.N * p_.I * p_.x_width > kCachedFloats && to.x.data != p_.x.data;
     tiles.of[0].keep_live(gradient(0), p_.x_width);
-    tiles.of[0].write(per_pair(p_, to.x, p_.x_width), gradient(0), p_.N * p_.I * p_.x_width > kCachedFloats);
+    tiles.of[0].write({to.x, p_.x_stride, p_.x_width, p_.x_width}, gradient(0), streams);
   }
 
  private:
   const RoutingPass& p_;
   const bool tied_;
-  const Field x_ = per_pair(p_, p_.x, p_.x_width);
+  const Field x_{p_.x, p_.x_stride, p_.x_width, p_.x_width};
   Buffer tied_gradient_{tied_ ? p_.D * kRow : 0};
   Lookahead lookahead_;
 };
@@ -93,7 +94,8 @@ class MappedVotes : public Votes {
   void make(Index j) override {
     float* const votes = votes_ + j * stride_;
     for (Index b = 0; b < blocks_in_use_; ++b) next_x_[b].advance();
-    prefetch_next(weight_, j);
+    is_made_ = true;
+    to_votes_.ahead = next_weights(j);
     for_steps([&](int t, int steps) {
       products_.to_votes(to_votes_, steps, votes + t * kLanes, x_ + t * kLanes, matrices(j, t));
     });
@@ -105,7 +107,7 @@ class MappedVotes : public Votes {
   void backward(const Tiles& tiles, Index j, const FactorGradients& to) override {
     if (j == 0) begin_backward(tiles, to);
     for (Index b = 0; b < tiles.count; ++b) next_x_[b].advance(), own_grad_x_[b].advance();
-    prefetch_next(weight_, j);
+    if (!is_made_) prefetch_next(weight_, j);
     if (to.weight) prefetch_next(to.weight, j);
     for_steps([&](int t, int steps) {
       const float *grad = gradient(j) + t * kLanes, *x = x_ + t * kLanes;
@@ -149,7 +151,9 @@ class MappedVotes : public Votes {
   Products choose_products() const {
     if (in_lanes_) return Products::of<true>();
     const bool usual_poses = pose_ && blocks_ == 1 && p_.a == 4 && p_.b == 4 && p_.c == 4;
-    return usual_poses ? Products::of<false, PoseShape<false>, PoseShape<true>>() : Products::of<false>();
+    if (usual_poses) return Products::of<false, PoseShape<false>, PoseShape<true>>();
+    if (kRegisters == 32 && !pose_ && p_.b == 8) return Products::of<false, RowsOfDepth<8>, ProductShape>();
+    return Products::of<false>();
   }
 
   // Calls visit(first, count). Weights that are moved to the lanes go a step at a time, to stay in the cache.
@@ -171,10 +175,14 @@ class MappedVotes : public Votes {
   }
 
   // Dense weights lie in a short run for each output, too short for the processor to look ahead by itself.
+  INLINE Index next_weights(Index j) const {
+    if (p_.votes != VoteKind::dense || in_lanes_ || area_ > 1024) return 0;
+    return j + 1 < p_.J ? output_stride_ : kSteps * area_ - j * output_stride_;
+  }
+
   INLINE void prefetch_next(const float* weights, Index j) const {
-    if (p_.votes != VoteKind::dense || in_lanes_ || area_ > 512) return;
-    const Index ahead = j + 1 < p_.J ? (j + 1) * output_stride_ : kSteps * area_;
-    prefetch(weights + first_->columns[0].input * area_, ahead, kSteps * area_);
+    const Index ahead = area_ > 512 ? 0 : next_weights(j);
+    if (ahead) prefetch(weights + j * output_stride_ + first_->columns[0].input * area_, ahead, kSteps * area_);
   }
 
   const RoutingPass& p_;
@@ -194,6 +202,7 @@ class MappedVotes : public Votes {
   const Tile* first_ = nullptr;
   Index blocks_in_use_ = 0;
   int steps_ = 0;
+  bool is_made_ = false;  // so the weights are in the cache
   Lookahead next_x_[kMostBlocks], own_grad_x_[kMostBlocks];
   ProductShape to_votes_{}, to_inputs_{};
 };

@@ -21,11 +21,17 @@ class DenseStored {
     });
   }
 
+  Rows rows() const { return {{u_hat_, Type::float32}, stride_, r_.state, s_.first}; }
   void forward() const { route_votes_forward(r_, s_, rows()); }
 
   // Adds to `grad_weight` unless the group is the first. Either gradient may be absent.
   void backward(Array grad_p, float* grad_weight) const {
     route_votes_backward(r_, s_, rows(), rows());  // û's gradient takes its place
+    to_factors(grad_p, grad_weight);
+  }
+
+  // The same, once `rows` hold û's gradient.
+  void to_factors(Array grad_p, float* grad_weight) const {
     split().run([&](Index begin, Index end) {
       [[maybe_unused]] const FlushSubnormals flush;
       const Buffer staged(s_.count * pitch_), grad_staged(s_.count * pitch_);
@@ -50,7 +56,6 @@ class DenseStored {
 
  private:
   Split split() const { return Split(s_.threads, r_.I, (s_.count + kWorkPerFloat) * r_.J * size_); }
-  Rows rows() const { return {{u_hat_, Type::float32}, stride_, r_.state, s_.first}; }
   float* u_hat(Index i, Index j) const { return u_hat_ + i * r_.state + j * D; }
 
   void predict(Index i, Index count, Index j, const float* staged, float* transposed) const {
