@@ -24,7 +24,7 @@ def polar(x: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
     scaled = x / torch.linalg.vector_norm(x.detach(), dim=dim, keepdim=True).clamp(1 / reach, reach)
     square = (scaled * scaled).sum(dim, keepdim=True)
     zero = square == 0
-    unit = scaled * square.masked_fill(zero, 1).rsqrt().masked_fill(zero, 0)
+    unit = (scaled / square.masked_fill(zero, 1).sqrt()).masked_fill(zero, 0)  # rsqrt's derivative would overflow
     # As a dot product, the length takes its gradient without a trip through the scale, where it could underflow.
     return unit, (x * unit).sum(dim, keepdim=True)
 

@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from absacap_kernels import squash
+
 from ..support.cases import CORE, DETACHED, PER_SAMPLE, find
 from ..support.driver import FLOAT32, Truth, over, run, upstream_for
 from ..support.operands import ROUTING
@@ -15,6 +17,13 @@ NORMS = {torch.float32: WIDE_RANGE, torch.bfloat16: WIDE_RANGE, torch.float16: (
 RULES = pytest.mark.parametrize("rule", ["abascap", "sabour", "unit", DETACHED], ids=lambda rule: str(rule)[:11])
 ROUTING_CORE = [case for case in CORE if case.op in ROUTING]
 ATTENTION_CORE = [case for case in CORE if case.op == "pooled_attention"]
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float32, 1e-37), (torch.float64, 1e-300)])
+def test_the_references_squash_has_a_gradient_near_the_least_float(dtype, size):
+    x = torch.tensor([size, 0], dtype=dtype, requires_grad=True)
+    squash(x, c=1.0, backend="reference")[0].backward()
+    assert x.grad.tolist() == pytest.approx([2 * size, 0], rel=1e-5, abs=0)
 
 
 def _with_norms(case, norms, dim, dtype):
