@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch import nn
 
-from absacap_kernels.core.op import Op
+from absacap_kernels.core import dispatch
 
 from ..support.driver import error
 
@@ -138,9 +138,17 @@ def test_the_reference_gives_the_real_outputs_and_gradients(name):
 
 
 @pytest.mark.parametrize("name", RECORDS)
-def test_a_fused_path_gives_the_real_outputs_and_gradients(name):
-    with mock.patch.object(Op, "run_reference", side_effect=AssertionError("the reference ran")):
+def test_the_cpu_kernels_give_the_real_outputs_and_gradients(name):
+    choose, chosen = dispatch.choose, set()
+
+    def noted(backend, call):
+        choice = choose(backend, call)
+        chosen.add(choice[0])
+        return choice
+
+    with mock.patch.object(dispatch, "choose", noted):
         found = errors(name, torch.float32)
+    assert chosen == {"cpu"}
     assert all(value < BOUNDS[torch.float32] for value in found.values()), found
 
 
