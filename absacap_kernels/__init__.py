@@ -1,5 +1,6 @@
 """Fused capsule routing for PyTorch."""
 
+from .fusing import fuse
 from .nn import (
     CapsuleRouting,
     ConvCapsules,
@@ -36,6 +37,7 @@ __all__ = [
     "dense_routing",
     "dual_routing",
     "dynamic_routing",
+    "fuse",
     "guided_routing",
     "local_context_mask",
     "margin_loss",

@@ -42,7 +42,7 @@ def kernels_missing(monkeypatch):
 
 
 def test_the_table_has_every_public_op():
-    assert set(OPS) == {name for name in absacap_kernels.__all__ if name.islower()}
+    assert set(OPS) == {name for name in absacap_kernels.__all__ if name.islower()} - {"fuse"}
 
 
 def test_the_extension_is_built_and_uses_the_widest_instruction_set():
