@@ -15,6 +15,8 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 
+from .shortcuts import SHORTCUTS
+
 BUILDER = interpreter.interpreter_builder
 
 
@@ -127,39 +129,19 @@ def _cast(source, to, plain=BUILDER.cast_impl):
     return plain(source, to)
 
 
-def _call_helper(function, *arguments, **keywords):
-    """As the interpreter does, but it patches the language at each call, which takes most of its time."""
-    return function.rewrite()(*arguments, **keywords)
-
-
-def _remembering(initialise, key):
-    """An `__init__` that works out its fields once for each key. Building types takes half the interpreter's time."""
-    known = {}
-
-    def remembered(self, *arguments):
-        name = key(*arguments)
-        if name not in known:
-            initialise(self, *arguments)
-            known[name] = dict(vars(self))
-        vars(self).update(known[name])
-
-    return remembered
-
-
-_block_type = _remembering(tl.block_type.__init__, lambda element, shape: (element.name, *map(int, shape)))
-_tensor_of_type = _remembering(tl.tensor.__init__, lambda _, kind: kind.name)
-
-
-def _tensor(self, handle, type):
-    _tensor_of_type(self, handle, type)
-    self.handle = handle
-
-
 @contextmanager
 def patched(owner, **replacements):
     with ExitStack() as stack:
         for name, value in replacements.items():
             stack.enter_context(mock.patch.object(owner, name, value))
+        yield
+
+
+@contextmanager
+def _shortcuts():
+    with ExitStack() as stack:
+        for owner, replacements in SHORTCUTS.items():
+            stack.enter_context(patched(owner, **replacements))
         yield
 
 
@@ -203,9 +185,8 @@ def strict():
             language.restore()
 
     with (
-        patched(InterpretedFunction, run=watched_run, __call__=_call_helper),
-        patched(tl.block_type, __init__=_block_type),
-        patched(tl.tensor, __init__=_tensor),
+        _shortcuts(),
+        patched(InterpretedFunction, run=watched_run),
         patched(
             BUILDER,
             options=replace(BUILDER.options, sanitize_overflow=False),
