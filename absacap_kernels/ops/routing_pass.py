@@ -228,21 +228,22 @@ def _shared_by_samples(call: Call) -> list[str]:
 
 
 def _as_one_tensor(kind: str, x: Tensor, weight: Any = None, offset: Any = None, **keywords: Any) -> Tensor:
-    """Runs a sample call, and joins the results that take a gradient."""
+    """Runs a sample call, and joins its results."""
     factors = {"dense": (weight,), "shared": (weight,), "tied": (3,), "pose": (weight, offset)}
     found = routing_pass(x if kind == "given" else getattr(Votes, kind)(x, *factors[kind]), **keywords)
-    return torch.cat([result.flatten(1) for result in found[:3] if result is not None], 1)
+    return torch.cat([result.flatten(1) for result in found if result is not None], 1)
 
 
 def _samples(noise: Noise) -> list[dict[str, Any]]:
     p, query, gate = noise(3, 37, 8), 3 * noise(3, 3, 8), noise(3, 37).abs()
     mask = torch.arange(37) < torch.tensor([37, 21, 2])[:, None]
     poses = {"x": 3 * noise(3, 37, 2, 4), "weight": noise(37, 3, 4, 4), "offset": noise(37, 8)}
+    reported = {"softmax_over": "inputs", "return_coupling": True}
     return [
         {"kind": "given", "x": noise(3, 37, 3, 8), "query": query, "key": "unit", "mask": mask},
         {"kind": "dense", "x": p, "weight": noise(3, 37, 8, 8), "query": query, "prior": noise(37, 3)},
         {"kind": "shared", "x": p, "weight": noise(3, 8, 8), "query": query, "mask": mask, "softmax_over": "inputs"},
-        {"kind": "tied", "x": p, "query": query, "prior": noise(3, 37, 3), "gate": gate, "softmax_over": "inputs"},
+        {"kind": "tied", "x": p, "query": query, "prior": noise(3, 37, 3), "gate": gate, **reported},
         {"kind": "pose", **poses, "query": query, "precision": noise(3, 3, 8).abs(), "gate": gate, "variance": True},
     ]
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..core.description import Call, State
 from .host.buffers import floats
 from .host.gpu import gpu_of
-from .host.grids import padded, share_out, stretches
+from .host.grids import LEAST_WIDTH, padded, share_out, stretches
 from .host.launch import launch
 from .host.limits import area_limit, constant_limit
 from .shared.routing import add_partials, end_pass, read_rule, sums_gradient, trail_shape
@@ -159,7 +159,7 @@ def dynamic_routing_backward(
 
 @cache
 def _plan(outputs: int, dim: int) -> Plan:
-    rows, columns = padded(outputs), padded(dim)
+    rows, columns = padded(outputs), padded(dim, LEAST_WIDTH)
     return Plan(outputs, dim, min(max(_TILE // (rows * columns), 1), 128), rows, columns)
 
 

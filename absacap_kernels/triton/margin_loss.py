@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..core.description import Call
 from .host.buffers import floats, sum_into
-from .host.grids import padded
+from .host.grids import LEAST_WIDTH, padded
 from .host.launch import launch
 from .host.limits import width_limit
 from .shared.rescale import binade
@@ -63,7 +63,7 @@ def margin_loss_sample(
 
 def _run(call: Call, v: Tensor, target: Tensor, grad: Tensor | None, out: Tensor) -> None:
     (batch, classes, dim), options = call.sizes, call.options
-    columns = padded(dim)
+    columns = padded(dim, LEAST_WIDTH)
     rows = min(padded(classes), max(_TILE // columns, 1))
     plan = Plan(classes, dim, rows, columns, multi_hot=target.dim() == 2, per_sample=options.reduction == "none")
     numbers = options.m_pos, options.m_neg, options.down_weight, 1 / batch if options.reduction == "mean" else 1

@@ -11,7 +11,7 @@ from .host.grids import ceil_div, padded
 from .host.launch import launch
 from .host.limits import constant_limit
 from .shared.rescale import binade, gains, rescale
-from .shared.tiles import load
+from .shared.tiles import add_carrying, load
 
 _TILE = 2048  # elements: 16 for each thread
 _WIDEST_TILE = 8192  # wider vectors are read three times
@@ -31,12 +31,14 @@ def _squash_in_pieces(
     scale, inverse = binade(tl.max(largest, AXIS, keep_dims=True))
 
     square, along = tl.zeros(scale.shape, tl.float32), tl.zeros(scale.shape, tl.float32)
+    square_surplus, along_surplus = square, along
     for first in range(0, WIDTH, PIECE):
         piece, live = at + first * step, inside & (first + w < WIDTH)
         y = load(x + piece, live) * inverse
-        square += tl.sum(y * y, AXIS, keep_dims=True)
+        square, square_surplus = add_carrying(square, square_surplus, tl.sum(y * y, AXIS, keep_dims=True))
         if grad is not None:
-            along += tl.sum(y * load(grad + piece, live), AXIS, keep_dims=True)
+            product = tl.sum(y * load(grad + piece, live), AXIS, keep_dims=True)
+            along, along_surplus = add_carrying(along, along_surplus, product)
     gain, radial = gains(square, None if grad is None else along, scale, inverse, root_c, "squash", WIDTH)
 
     for first in range(0, WIDTH, PIECE):

@@ -1,6 +1,8 @@
 """What each benchmark asks of an H100 on Triton, in float32: programs, launches and the host's time. It needs no GPU.
 
-The time is that of forward and backward on meta tensors, through Triton's own dispatch but without the driver's launch.
+Times are of forward and backward on meta tensors, through Triton's own dispatch but without the driver's launch.
+`host_us` is the launchers' time. `step_us` adds the checks and autograd. An algorithm on routing_pass has no `step_us`,
+since the PyTorch between its passes is far slower on meta tensors than on real ones.
 """
 
 import argparse
@@ -9,6 +11,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
@@ -62,7 +65,7 @@ def record(step: Callable[[], Any], gpu: str = "sm_90") -> Record:
 
     def recording(method: Callable[..., Any], launches: list[Launch]) -> Callable[..., Any]:
         def call(plan: Plan, *arguments: Any, **keywords: Any) -> Any:
-            directions.append(launches)
+            directions.append(backward if plan.op.self_adjoint and forward else launches)  # it is its own backward
             fallbacks.append(getattr(plan.launcher, "prefers_fallback", lambda call: False)(plan.call))
             with _Operations(directions[-1]):
                 return method(plan, *arguments, **keywords)
@@ -105,10 +108,34 @@ def _kernels_that_do_nothing() -> Iterator[None]:
     def nothing(*_: Any, **__: Any) -> None:
         pass
 
+    def sum_unless_into(*arguments: Any, plain: Any = torch.sum, **keywords: Any) -> Any:
+        return None if "out" in keywords else plain(*arguments, **keywords)
+
     kernel = SimpleNamespace(run=nothing, launch_metadata=nothing, function=None, packed_metadata=None)
     install_driver("sm_90")
-    with pretending("sm_90"), mock.patch.object(triton.compiler, "compile", lambda *_, **__: kernel):
+    with (
+        pretending("sm_90"),
+        mock.patch.object(triton.compiler, "compile", lambda *_, **__: kernel),
+        # For meta tensors these two run in Python, and would take half of the time.
+        mock.patch.multiple(torch, empty_like=lambda like: like.new_empty(like.shape), sum=sum_unless_into),
+    ):
         yield
+
+
+def _launchers_of(step: Callable[[], Any]) -> Callable[[], Any]:
+    """Repeats the step's calls of the launchers, and nothing between them."""
+    calls: list[Callable[[], Any]] = []
+
+    def noting(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            calls.append(partial(method, *arguments, **keywords))
+            return calls[-1]()
+
+        return call
+
+    with mock.patch.multiple(Plan, forward=noting(Plan.forward), backward=noting(Plan.backward)):
+        step()
+    return torch.no_grad()(lambda: [call() for call in calls])
 
 
 def main() -> None:
@@ -117,11 +144,14 @@ def main() -> None:
     argparse.ArgumentParser(prog="python -m bench.gpu_check.launches", description=__doc__).parse_args()
     rows = [describe(name) for name in CASES]
     with _kernels_that_do_nothing():
-        seconds = seconds_per_call({name: step_of(case) for name, case in CASES.items()}, rounds=7)
+        for row, case in zip(rows, CASES.values(), strict=True):
+            step = step_of(case)
+            calls = {"host_us": _launchers_of(step)} | ({} if case.algorithm else {"step_us": step})
+            row |= {column: f"{1e6 * seconds:.0f}" for column, seconds in seconds_per_call(calls, rounds=5).items()}
     host = f"{describe_machine(Settings(backend='triton'))}; Triton {triton.__version__}"
-    writer = csv.DictWriter(sys.stdout, [*rows[0], "host_us", "host"], lineterminator="\n")
+    writer = csv.DictWriter(sys.stdout, [*rows[0], "host"], lineterminator="\n")
     writer.writeheader()
-    writer.writerows(row | {"host_us": f"{1e6 * seconds[row['case']]:.0f}", "host": host} for row in rows)
+    writer.writerows(row | {"host": host} for row in rows)
 
 
 if __name__ == "__main__":

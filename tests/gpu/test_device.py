@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:absacap_kernels
 
 # Several programs share a sample.
 SPLIT = [find(op, "threads-split-inputs").resized(I=2100) for op in ROUTING] + [find("guided_routing", "cache-blocks")]
+SPLIT += [find("routing_pass", f"{kind}-threads-split-inputs") for kind in ("given", "pose")]
 SLEEP_CYCLES = 100_000_000  # tens of milliseconds: far longer than a call takes to queue
 
 
@@ -147,6 +148,8 @@ def test_offsets_beyond_32_bits(target):
         find("dynamic_routing", "defaults").resized(I=256),
         find("guided_routing", "defaults").resized(n=256, D=64),
         find("pooled_attention", "defaults").resized(m=256, n=4),
+        find("routing_pass", "given-defaults").resized(I=256),
+        find("routing_pass", "shared-defaults").resized(I=64, K=64),
     ]
     if torch.cuda.get_device_properties(0).total_memory < 60e9:
         pytest.skip("needs a GPU with 60 GB")

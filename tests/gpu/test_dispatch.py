@@ -219,6 +219,22 @@ def test_a_faulty_kernel_is_passed_over(spoil, served, stage, damage, reason):
     assert served == ["portable", "portable", "cuda"]
 
 
+def test_the_check_reaches_a_detached_backward_of_a_small_sample(monkeypatch, triton_launches):
+    """As when a compiler doubles the gradient in that one variant of that one kernel."""
+    launcher = dispatch.launcher("triton", "dual_routing")
+    sound = launcher.backward
+
+    def faulty(call, **tensors):
+        before = len(triton_launches)
+        sound(call, **tensors)
+        if call.options.detach and triton_launches[before][0] == "dual_routing_resident_backward":
+            tensors["grad_p"].mul_(2)
+
+    monkeypatch.setattr(launcher, "backward", faulty)
+    reason, _ = first_use.why_distrusted("triton", "dual_routing", X.device, torch.float32)
+    assert "differs from the reference by 1.0e+00" in reason
+
+
 def test_each_dtype_is_checked_once(spoil):
     calls = []
     spoil("cuda", "squash", "backward", lambda grad: calls.append(grad.dtype))

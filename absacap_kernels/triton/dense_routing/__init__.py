@@ -12,7 +12,7 @@ from torch import Tensor
 from ...core.description import Call, State
 from ..host.buffers import floats, sum_into
 from ..host.gpu import dot_precision, gpu_of
-from ..host.grids import LEAST_DOT, ceil_div, padded, share_out
+from ..host.grids import LEAST_DOT, LEAST_WIDTH, ceil_div, padded, share_out
 from ..host.launch import launch
 from ..host.limits import constant_limit, has_known_sizes, width_limit
 from ..shared.routing import read_rule, trail_shape
@@ -152,6 +152,6 @@ def _weight_plan(plan: Plan) -> Plan:
 
 
 def _step_plan(call: Call) -> steps.Plan:
-    columns = padded(call.sizes.D)
+    columns = padded(call.sizes.D, LEAST_WIDTH)
     rows = min(padded(call.sizes.J), max(256 // columns, 1))
     return steps.Plan(call.sizes.J, call.sizes.D, rows, columns, SPLITS=min(_STEP_TILE // (rows * columns), 16))

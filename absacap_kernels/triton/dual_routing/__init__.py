@@ -13,7 +13,7 @@ from torch import Tensor
 from ...core.description import Call, State
 from ..host.buffers import floats
 from ..host.gpu import dot_precision, gpu_of
-from ..host.grids import LEAST_DOT, ceil_div, padded, share_out, stretches
+from ..host.grids import LEAST_DOT, LEAST_WIDTH, ceil_div, padded, share_out, stretches
 from ..host.launch import launch
 from ..host.limits import constant_limit, has_known_sizes, width_limit
 from ..shared.projection import project, project_backward
@@ -127,7 +127,7 @@ def _plan(call: Call) -> Plan:
 
 @cache
 def _plan_of(outputs: int, hidden: int, dim: int, precision: str, shared_memory: int) -> Plan:
-    width, columns = padded(hidden, LEAST_DOT), padded(dim)
+    width, columns = padded(hidden, LEAST_DOT), padded(dim, LEAST_WIDTH)
     if width > _WIDEST_TILE or width * _SHARED_BYTES > shared_memory:
         width = _PIECE
     keys = min(padded(outputs, LEAST_DOT), 32 if width <= 32 else LEAST_DOT)
@@ -142,8 +142,7 @@ def _plan_of(outputs: int, hidden: int, dim: int, precision: str, shared_memory:
 
 @cache
 def _resident_plan(outputs: int, hidden: int, dim: int) -> Plan | None:
-    # For AMD, Triton 3.7 cannot compile the sum of a tile that has one element.
-    rows, width, columns = padded(outputs, 2), padded(hidden, 2), padded(dim, 2)
+    rows, width, columns = (padded(size, LEAST_WIDTH) for size in (outputs, hidden, dim))
     if rows * width * columns > _RESIDENT_TILE or rows * max(width, columns) > 1024:
         return None
     queries = min(_RESIDENT_TILE // (rows * width), 64)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ...core.description import Call, State
 from ..host.buffers import floats
 from ..host.gpu import dot_precision, gpu_of
-from ..host.grids import LEAST_DOT, ceil_div, padded, share_out, stretches
+from ..host.grids import LEAST_DOT, LEAST_WIDTH, ceil_div, padded, share_out, stretches
 from ..host.launch import launch
 from ..host.limits import area_limit, width_limit
 from .keys import Plan as KeyPlan
@@ -75,7 +75,7 @@ def backward(
 
 @cache
 def _plans(classes: int, dim: int, precision: str, tile: int) -> tuple[KeyPlan, Plan]:
-    rows, columns = padded(classes), padded(dim)
+    rows, columns = padded(classes), padded(dim, LEAST_WIDTH)
     tokens = min(max(tile // (rows * columns), 1), 32)
     warps = 16 if rows * columns > _BACKWARD_TILE else 8 if tokens * rows * columns > 2048 else 4
     key_plan = KeyPlan(classes, dim, LEAST_DOT, min(padded(dim, LEAST_DOT), 64), precision)

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from ..shared.rescale import binade, gains
-from ..shared.tiles import load
+from ..shared.tiles import add_carrying, load
 
 
 class Plan(NamedTuple):
@@ -87,18 +87,18 @@ def guided_routing_gather(
     is_class, b = program < P.J, program - P.J
     lowest = tl.where(is_class, 1 + program, b * splits * (1 + P.J))
     count = tl.where(is_class, B * splits, splits)
-    total = tl.zeros((ROWS, P.BC), tl.float32)
+    total, surplus = tl.zeros((ROWS, P.BC), tl.float32), tl.zeros((ROWS, P.BC), tl.float32)
     for first in range(0, count, ROWS):
         terms = first + tl.arange(0, ROWS)[:, None].to(tl.int64)
         at = (lowest + terms * (1 + P.J)) * P.D + columns[None, :]
-        total += load(partials + at, (terms < count) & (columns[None, :] < P.D))
+        total, surplus = add_carrying(total, surplus, load(partials + at, (terms < count) & (columns[None, :] < P.D)))
     tl.store(grad_keys + tl.where(is_class, B + program, b) * P.D + columns, tl.sum(total, 0), columns < P.D)
     if grad_scale is not None:
         writes = (program == P.J) & (tl.program_id(1) == 0)
-        shares = tl.zeros((ROWS * 4,), tl.float32)
+        shares, shares_surplus = tl.zeros((ROWS * 4,), tl.float32), tl.zeros((ROWS * 4,), tl.float32)
         for first in range(0, tl.where(writes, B, 0), ROWS * 4):
             samples = first + tl.arange(0, ROWS * 4)
-            shares += load(scale_partials + samples, samples < B)
+            shares, shares_surplus = add_carrying(shares, shares_surplus, load(scale_partials + samples, samples < B))
         tl.store(grad_scale, tl.sum(shares), writes)
 
 
@@ -125,12 +125,13 @@ def _weight_gradient(
     squashed: tl.tensor, grad_keys: tl.tensor, grad_weight: tl.tensor, rows: tl.tensor, down: tl.tensor,
     column: tl.tensor, P: tl.constexpr,
 ) -> None:  # fmt: skip
-    total = tl.zeros((P.BC, P.BC), tl.float32)
+    total, surplus = tl.zeros((P.BC, P.BC), tl.float32), tl.zeros((P.BC, P.BC), tl.float32)
     for row in range(0, rows, P.BR):
         left, left_inside = _tile(row, rows, down, P.BR, P)
         right, right_inside = _tile(row, rows, column, P.BR, P)
         upstream = tl.trans(load(grad_keys + left, left_inside))
-        total = tl.dot(upstream, load(squashed + right, right_inside), total, input_precision=P.precision)
+        term = tl.dot(upstream, load(squashed + right, right_inside), input_precision=P.precision)
+        total, surplus = add_carrying(total, surplus, term)
     at, inside = _tile(down, P.D, column, P.BC, P)
     tl.store(grad_weight + at, total, inside)
 

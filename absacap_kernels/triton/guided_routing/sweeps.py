@@ -10,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..shared.rescale import rescale
+from ..shared.rescale import length_slope, rescale
 from ..shared.softmax import relative_weight, softmax
 from ..shared.tiles import is_valid, load, only_if
 
@@ -116,12 +116,15 @@ def guided_routing_backward(
     d, d_inside, within, inside = _class_tile(P)
     at, factor = b * (P.J * P.D) + within, tl.load(scale).to(tl.float32)
     mixed, kept = load(sums + at, inside), _multiplier(keep, at, inside)
-    grad_scaled = rescale(kept * (factor * mixed), load(grad + at, inside), 1.0, "squash", P.D, 2)
+    scaled, upstream = kept * (factor * mixed), load(grad + at, inside)
+    grad_scaled = rescale(scaled, upstream, 1.0, "squash", P.D, 2)
     if grad_keep is not None:
         tl.store(grad_keep + at, grad_scaled * (factor * mixed), only_if(inside, split == 0))
-    grad_factor = tl.sum(grad_scaled * kept * mixed)
-    tl.store(scale_partials + b, grad_factor, split == 0)
-    grad_mixed, mean = grad_scaled * kept * factor, grad_factor * factor  # the mean gradient of the tokens' weights
+    tl.store(scale_partials + b, tl.sum(length_slope(scaled, 1.0, 2) * upstream * kept * mixed), split == 0)
+    grad_mixed = grad_scaled * kept * factor
+    # The tokens' mean, and their weights' mean gradient. The logits' gradients add up to 0, but for the rounding of
+    # the latter, which would swamp the aspect key's gradient if the tokens' common part were left in.
+    centre, mean = tl.sum(mixed, 1, keep_dims=True), tl.sum(grad_mixed * mixed)
 
     aspect_key, guide_keys = load(keys + b * P.D + d, d_inside), load(keys + B.to(tl.int64) * P.D + within, inside)
     most, inverse = tl.load(stats + 2 * b), tl.load(stats + 2 * b + 1)
@@ -134,7 +137,7 @@ def guided_routing_backward(
         grad_weights = tl.sum(shares * agreement, 1, keep_dims=True)
         grad_logits, coupling = weights * (grad_weights - mean), weights * shares
         grad_class_logits = coupling * (agreement - grad_weights)
-        grad_aspect_key += tl.sum(grad_logits * p, 0, keep_dims=True)
+        grad_aspect_key += tl.sum(grad_logits * (p - centre), 0, keep_dims=True)
         grad_guide_keys += tl.sum(grad_class_logits * p, 0, keep_dims=True)
         if grad_x is not None:
             through_classes = tl.sum(coupling * grad_mixed + grad_class_logits * guide_keys, 1, keep_dims=True)

@@ -44,9 +44,9 @@ def forward(
         candidates = winners.new_empty((places, splits, width)), floats(q, places, splits, 3, width)
     tensors = q, k, v, q_lengths, k_lengths, start, length, result, winners, stats, *candidates
     sizes = *strides, heads, queries, keys, min(call.options.window, keys), span, splits
-    launch(pooled_attention_forward, (places, splits, columns), *tensors, *sizes, 0, plan)
+    launch(pooled_attention_forward, (places, splits, columns), *tensors, *sizes, 0, plan, warps=plan.warps)
     if splits > 1:
-        launch(pooled_attention_forward, (places, 1, columns), *tensors, *sizes, 1, plan)
+        launch(pooled_attention_forward, (places, 1, columns), *tensors, *sizes, 1, plan, warps=plan.warps)
 
 
 def backward(
@@ -61,12 +61,14 @@ def backward(
     scratch = None if grad_q is None else floats(q, places, width, width)
     tensors = q, k, v, q_lengths, k_lengths, start, length, grad_result, winners, stats, scratch, grad_q, grad_k, grad_v
     sizes = *strides, heads, queries, keys, min(call.options.window, keys), places
-    launch(pooled_attention_backward, (places * (1 + key_tiles), ceil_div(width, plan.BD)), *tensors, *sizes, plan)
+    grid = places * (1 + key_tiles), ceil_div(width, plan.BD)
+    launch(pooled_attention_backward, grid, *tensors, *sizes, plan, warps=plan.warps)
 
 
 @cache
 def _plan(width: int, unit: int, precision: str) -> Plan:
-    return Plan(width, 64, 32, min(padded(width, LEAST_DOT), 64), unit, width**-0.5, precision)
+    channels = min(padded(width, LEAST_DOT), 64)
+    return Plan(width, 64, 32, channels, unit, width**-0.5, precision, warps=8 if channels == 64 else 4)
 
 
 def _lay_out(call: Call, *heads: Tensor | None) -> tuple[Plan, list[int]]:

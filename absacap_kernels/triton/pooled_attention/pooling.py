@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from ..shared.softmax import relative_weight
-from ..shared.tiles import load
+from ..shared.tiles import add_carrying, load
 from .tiles import extent, load_rows, open_head, unscaled_logits
 
 
@@ -67,6 +67,35 @@ def _attend(
     return outputs * inverse, most, inverse
 
 
+@triton.jit
+def _refine(
+    record: tl.tuple, heads: tl.tuple, begin: tl.tensor, end: tl.tensor, zeroed: tl.tensor, channels: tl.tensor,
+    P: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """Attends again from the winners, and corrects each output by its values' mean distance from it.
+
+    Backward subtracts the output from each value. Where the values have a large mean, that needs the output's last bit.
+    """
+    q, q_step, k, k_step, v, v_step = heads
+    rank, rows, output, most, inverse = record
+    asks = (rows >= 0) & (channels < P.D)
+    total = zeroed.to(tl.float32) * relative_weight(0.0, most, P.scale)
+    distance = -output * total
+    total_surplus, distance_surplus = tl.zeros((P.BD,), tl.float32), tl.zeros((P.BD,), tl.float32)
+    for key in range(begin, end, P.BN):
+        keys = key + tl.arange(0, P.BN)
+        logits = unscaled_logits(q, q_step, rows, asks, k, k_step, keys, keys < end, P)
+        weights = relative_weight(logits, most[:, None], P.scale)
+        values = load(v + keys[None, :] * v_step + channels[:, None], asks[:, None] & (keys < end)[None, :])
+        total, total_surplus = add_carrying(total, total_surplus, tl.sum(weights, 1))
+        term = tl.sum(weights * (values - output[:, None]), 1)
+        distance, distance_surplus = add_carrying(distance, distance_surplus, term)
+    # The top weight is 1, unless the logits are so large that they round differently here.
+    is_sound = asks & (total > 0.5) & (tl.abs(distance) < float("inf"))
+    output, inverse = tl.where(is_sound, output + distance / total, output), tl.where(is_sound, 1 / total, inverse)
+    return rank, rows, output, most, inverse
+
+
 @triton.jit(do_not_specialize=range(12, 28))
 def pooled_attention_forward(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, q_lengths: tl.tensor, k_lengths: tl.tensor, starts: tl.tensor,
@@ -80,6 +109,10 @@ def pooled_attention_forward(
     b, head, channels = place // N, place % N, first + tl.arange(0, P.BD)
     zero = tl.zeros((P.BD,), tl.float32)
     record = tl.full((P.BD,), -0x7FFFFFFF, tl.int32), tl.full((P.BD,), -1, tl.int32), zero, zero, zero
+    queries, begin, end, zeroed = extent(q_lengths, k_lengths, starts, lengths, b, m, n, window)
+    own_q, q_step = open_head(q, q_sample, q_head, q_token, b, head, P)
+    own_k, k_step = open_head(k, k_sample, k_head, k_token, b, head, P)
+    own_v, v_step = open_head(v, v_sample, v_head, v_token, b, head, P)
     if merges != 0:
         for lowest in range(0, splits, 16):
             others = lowest + tl.arange(0, 16)[:, None]
@@ -90,10 +123,6 @@ def pooled_attention_forward(
                 record, found, load(at, inside), load(at + P.D, inside), load(at + 2 * P.D, inside), found >= 0
             )
     else:
-        queries, begin, end, zeroed = extent(q_lengths, k_lengths, starts, lengths, b, m, n, window)
-        own_q, q_step = open_head(q, q_sample, q_head, q_token, b, head, P)
-        own_k, k_step = open_head(k, k_sample, k_head, k_token, b, head, P)
-        own_v, v_step = open_head(v, v_sample, v_head, v_token, b, head, P)
         for row in range(split * span, tl.minimum((split + 1) * span, queries), P.BM):
             rows = row + tl.arange(0, P.BM)
             outputs, most, inverse = _attend(
@@ -101,6 +130,8 @@ def pooled_attention_forward(
             )
             record = _pool(record, rows[:, None], outputs, most, inverse, rows[:, None] < queries)
     if tl.num_programs(1) == 1:
+        if P.precision != "tf32":
+            record = _refine(record, (own_q, q_step, own_k, k_step, own_v, v_step), begin, end, zeroed, channels, P)
         tl.store(result + place * P.D + channels, record[2], channels < P.D)
         _write(record, winners, stats, place, channels, P)
     else:

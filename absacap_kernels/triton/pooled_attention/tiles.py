@@ -17,6 +17,7 @@ class Plan(NamedTuple):
     unit: int  # strides count in these, which tells the compiler their alignment and nothing else
     scale: float
     precision: str
+    warps: int
 
 
 @triton.jit

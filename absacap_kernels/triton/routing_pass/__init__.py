@@ -1,8 +1,8 @@
 """One pass of routing. A program makes a tile of votes on chip, couples them, and adds them to its sums.
 
 `votes`, `coupling` and `sums` are those three parts, each with its gradient, and none knows the others' options.
-Where the samples cannot fill the GPU, programs share out the inputs, and their partial sums are added in a fixed
-order. There are only as many of those as it takes, so scratch space does not grow with N·I·J.
+Where the samples cannot fill the GPU, or a sum would be too long for float32, programs share out the inputs, and
+their partial sums are added in a fixed order.
 """
 
 import math
@@ -19,20 +19,22 @@ from ..host.grids import ceil_div
 from ..host.launch import launch
 from ..host.limits import constant_limit, has_known_sizes, width_limit
 from .gradients import routing_pass_along_inputs, routing_pass_along_samples
-from .plan import MULTIPLIED, Plan, Schedule, schedule_of
+from .plan import MULTIPLIED, Plan, Schedule, multiply_adds, schedule_of
 from .sweeps import routing_pass_coupling, routing_pass_join, routing_pass_sweep
 
-# A tile holds whole votes. At these widths it fits the least shared memory that the back end accepts.
-WIDEST, WIDEST_MULTIPLIED = 2048, 256
+# A tile holds whole votes, and 16 rows of those that tensor cores make. Backward holds twice as many tiles for a
+# variance or a distance, and at 256 would spill them.
+WIDEST, WIDEST_MULTIPLIED, WIDEST_SQUARED = 2048, 256, 128
 _LARGEST_MATRIX = 2**30  # numbers in one input's weights, whose offsets are 32-bit
 _JOIN_TILE = 1024
 
 
 def exceeded_limit(call: Call) -> str | None:
     sizes, is_multiplied = call.sizes, call.options.votes in MULTIPLIED
+    widest = WIDEST_SQUARED if call.options.variance or "precision" in call.dtypes else WIDEST_MULTIPLIED
     return (
         constant_limit(call.options.key_c)
-        or width_limit("D", sizes.D, WIDEST_MULTIPLIED if is_multiplied else WIDEST)
+        or width_limit("D", sizes.D, widest if is_multiplied else WIDEST)
         or width_limit("J·D·K", sizes.J * sizes.D * (sizes.K if is_multiplied else 1), _LARGEST_MATRIX)
     )
 
@@ -41,9 +43,8 @@ def prefers_fallback(call: Call) -> bool:
     """Large work on so few samples and inputs that its tiles cannot fill the GPU."""
     if not has_known_sizes(call):
         return False
-    sizes, gpu = call.sizes, gpu_of(call.device)
-    work = sizes.N * sizes.I * sizes.J * sizes.D * (sizes.K if call.options.votes in MULTIPLIED else 1)
-    return gpu.is_large(work) and schedule_of(call).along_inputs.programs < gpu.enough_programs
+    programs = schedule_of(call).along_inputs.programs
+    return gpu_of(call.device).is_wasted(programs, multiply_adds(call.sizes, call.options.votes))
 
 
 def state(call: Call) -> State:
@@ -157,7 +158,7 @@ def _operands(
 
 def _is_shared_table(call: Call) -> bool:
     """Whether the prior is [1,I,J], and several samples add to its gradient."""
-    samples, inputs, outputs = call.shapes["prior"] if "prior" in call.shapes else (1, 1, 1)
+    samples, inputs, outputs = call.shapes.get("prior", (1, 1, 1))
     return bool(samples < call.sizes.N and inputs > 1 and outputs == call.sizes.J)
 
 

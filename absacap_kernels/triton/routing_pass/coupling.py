@@ -97,9 +97,7 @@ def shares_of(
 
 
 @triton.jit
-def extend_norms(
-    norms: tl.tensor, logits: tl.tensor, grad_coupling: tl.tensor, rows: Rows, outputs: Outputs
-) -> None:
+def extend_norms(norms: tl.tensor, logits: tl.tensor, grad_coupling: tl.tensor, rows: Rows, outputs: Outputs) -> None:
     """Takes one more tile of outputs into each row's softmax."""
     at, begun = norms + 3 * rows.at, only_if(rows.exists, outputs.first > 0)
     old_top, total, pull = tl.load(at, begun, other=LOWEST), load(at + 1, begun), 0.0

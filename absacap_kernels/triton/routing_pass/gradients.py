@@ -50,6 +50,9 @@ def _terms(
         if T.query is not None:
             through_keys, grad_query, grad_precision = score_gradients(T, votes, probe, grad_logits, P)
             grad_votes += through_keys
+            if P.over == "inputs" and P.key == "raw" and T.precision is None and T.gate is None:
+                # These gradients add up to 0 but for rounding, which a part common to the votes would magnify.
+                grad_query = grad_logits * (votes - up.sums)
     grad_votes = tl.where(rows.valid & outputs.inside, grad_votes, 0.0)
     return Terms(grad_votes, grad_logits, shares * grad_coupling, grad_query, grad_precision)
 
@@ -79,7 +82,9 @@ def routing_pass_along_inputs(
                 rows = rows_at(T, n, first, P)
                 votes = make_votes(T, rows, outputs, P)
                 logits = score(T, votes, probe, rows, outputs, P)
-                extend_norms(norms, logits, None if P.detach else coupling_gradient(up, votes, logits, P), rows, outputs)
+                extend_norms(
+                    norms, logits, None if P.detach else coupling_gradient(up, votes, logits, P), rows, outputs
+                )
             tl.debug_barrier()
     for first_j in range(0, P.J, P.BJ):
         outputs = outputs_at(n, first_j, N, P)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ...core.description import Call
 from ..host.gpu import Gpu, dot_precision, gpu_of
-from ..host.grids import LEAST_DOT, ceil_div, padded, share_out
+from ..host.grids import LEAST_DOT, LONGEST_RUN, ceil_div, padded, share_out
 
 MULTIPLIED = ("dense", "shared", "pose")  # the votes that tensor cores make
 _MOST_WARPS = 8
@@ -62,6 +62,10 @@ class Schedule(NamedTuple):
     weight_tiles: int  # for one input
 
 
+def multiply_adds(sizes: Any, votes: str) -> int:
+    return int(sizes.N * sizes.I * sizes.J * sizes.D * (sizes.K if votes in MULTIPLIED else 1))
+
+
 def schedule_of(call: Call) -> Schedule:
     shapes = call.shapes
     prior_j = int("prior" in shapes and shapes["prior"][2] == call.sizes.J)
@@ -77,21 +81,20 @@ def _schedule(sizes: Any, options: Any, scored: bool, distance: bool, prior_j: i
     output_tiles = ceil_div(sizes.J, plan.BJ)
     depth = ceil_div(sizes.K, LEAST_DOT) if plan.votes in MULTIPLIED else 1
 
-    def cut(count: int, tile: int, others: int, work: int) -> tuple[int, int]:
+    def cut(count: int, tile: int, others: int, work: int, run: int = LONGEST_RUN) -> tuple[int, int]:
         """Shares `count` out, given `others` programs for each span, and `work` tiles for each tile of it."""
         walk = ceil_div(count, tile) * work
         splits = 1 if walk <= _SHORT_WALK else min(wanted // others, walk // _LEAST_SPAN)
-        return share_out(count, tile, splits)
+        return share_out(count, tile, splits, gpu.splits_that_fill(others, multiply_adds(sizes, plan.votes)), run)
 
     along_inputs = Spread(sample_tiles, plan.BN, *cut(sizes.I, plan.BI, sample_tiles, output_tiles * depth))
     output_groups = 1 if plan.wide_rows else min(output_tiles, ceil_div(wanted, along_inputs.programs))
 
     weight_tiles = output_tiles * (ceil_div(sizes.K, plan.BK) if plan.votes in MULTIPLIED else 1)
-    if plan.votes == "shared":  # each span leaves a partial sum of the whole weight's gradient
-        inputs = share_out(sizes.I, plan.BI, wanted // weight_tiles)
-    else:
-        inputs = input_tiles, plan.BI
-    samples = cut(sizes.N, plan.BN, inputs[0] * weight_tiles, inputs[1] // plan.BI * depth)
+    # Each span of shared votes leaves a partial sum of the whole weight's gradient.
+    inputs = share_out(sizes.I, plan.BI, wanted // weight_tiles if plan.votes == "shared" else input_tiles)
+    steps = inputs[1] // plan.BI
+    samples = cut(sizes.N, plan.BN, inputs[0] * weight_tiles, steps * depth, LONGEST_RUN // steps)
     return Schedule(plan, along_inputs, Spread(*samples, *inputs), output_tiles, output_groups, weight_tiles)
 
 

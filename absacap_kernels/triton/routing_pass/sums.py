@@ -40,6 +40,7 @@ class Upstream(NamedTuple):
     per_mass: Any
     level: Any  # the part of a coupling's gradient that does not depend on its vote
     mean: Any  # Σ_i coupling · its gradient, for a softmax over inputs
+    sums: Any  # forward's, for the same
 
 
 @triton.jit
@@ -176,13 +177,14 @@ def load_upstream(
     level = 0.0 if grad_mass is None else load(grad_mass + outputs.at, outputs.exists)
     mass = 0.0 if saved is None else load(saved + 3 * outputs.at + 2, outputs.exists)
     centre, residual, per_mass, mean = 0.0, 0.0, 0.0, 0.0
+    sums = load_vectors(saved_sum, outputs, P)
     if saved_sum is not None:  # the variance's terms add up to 0
-        mean = tl.sum(of_sum * load_vectors(saved_sum, outputs, P), 2, keep_dims=True) + level * mass
+        mean = tl.sum(of_sum * sums, 2, keep_dims=True) + level * mass
     if P.variance:
         m = load_moments(saved, spread, outputs, P)
         centre, residual, per_mass = m.centre, m.first, tl.where(tl.abs(mass) < FAINT, 0.0, 1 / mass)
         level -= tl.sum(of_variance * m.second, 2, keep_dims=True) * per_mass
-    return Upstream(of_sum, of_variance, centre, residual, mass, per_mass, level, mean)
+    return Upstream(of_sum, of_variance, centre, residual, mass, per_mass, level, mean, sums)
 
 
 @triton.jit

@@ -37,10 +37,7 @@ def routing_pass_sweep(
             if coupling is not None:
                 store_pairs(coupling, weights, rows, outputs, P)
             moments = add_votes(moments, votes, weights, P)
-        if P.BI > 1:
-            found = merge_rows(moments, P)
-        else:
-            found = moments
+        found = merge_rows(moments, P) if P.BI > 1 else moments
         if span >= I:
             finish(found, result, mass, variance, saved, saved_sum, spread, outputs, P)
         else:
@@ -70,7 +67,7 @@ def routing_pass_join(
     for first in range(0, splits, P.R):
         parts = outputs_at((first + along(P.R)).to(tl.int64) * N + n, first_j, splits.to(tl.int64) * N, P)
         moments = merge(moments, load_moments(numbers, vectors, parts, P), P)
-    outputs = outputs_at(n, first_j, N, P)
+    outputs = outputs_at(n + along(1), first_j, N, P)
     finish(merge_rows(moments, P), result, mass, variance, saved, saved_sum, spread, outputs, P)
 
 

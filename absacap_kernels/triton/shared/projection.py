@@ -128,7 +128,7 @@ def project_backward(
     k_tiles = inputs * ceil_div(plan.K, plan.BK)
     weight_tiles = k_tiles * ceil_div(plan.H, plan.BH)
     room = 4 * gpu_of(p.device).processors // weight_tiles
-    splits, span = share_out(batch, plan.BB, min(room, batch // _LEAST_SPAN))
+    splits, span = share_out(batch, plan.DEPTH, min(room, batch // _LEAST_SPAN))
     weight_programs = 0 if grad_w is None else splits * weight_tiles
     programs = weight_programs + (0 if grad_p is None else k_tiles * ceil_div(batch, plan.BB))
     partials = None if grad_w is None else floats(p, splits if splits > 1 else 0, *weight.shape)

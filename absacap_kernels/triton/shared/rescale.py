@@ -63,3 +63,12 @@ def rescale(
             gain, radial = gains(square, tl.sum(y * grad, AXIS, keep_dims=True), scale, inverse, root_c, CURVE, WIDTH)
             out = gain * (grad + radial * y)
     return out
+
+
+@triton.jit
+def length_slope(x: tl.tensor, root_c: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """How fast a squashed length grows with ‖x‖. Taken from the gradient, that of a long x would be all rounding."""
+    scale, inverse = binade(tl.max(tl.abs(x), AXIS, keep_dims=True))
+    y = x * inverse
+    slope, _ = gains(tl.sum(y * y, AXIS, keep_dims=True), 1.0, scale, inverse, root_c, "squash", 1)
+    return slope

@@ -1,4 +1,4 @@
-"""Loads that the kernels share. All arithmetic is in float32, whatever the tensors hold."""
+"""Loads and sums that the kernels share. All arithmetic is in float32, whatever the tensors hold."""
 
 import triton
 import triton.language as tl
@@ -21,6 +21,14 @@ def is_valid(mask: tl.tensor, at: tl.tensor, inside: tl.tensor) -> tl.tensor:
 def only_if(inside: tl.tensor, condition: tl.tensor) -> tl.tensor:
     """`inside & condition` for a scalar condition, which the interpreter would turn into integers."""
     return tl.where(condition, inside, False)
+
+
+@triton.jit
+def add_carrying(total: tl.tensor, surplus: tl.tensor, term: tl.tensor) -> tl.tuple:
+    """Kahan's sum, for a loop that no grid shares out. `surplus` is what rounding has added to the total."""
+    term -= surplus
+    rounded = total + term
+    return rounded, (rounded - total) - term
 
 
 @triton.jit

@@ -6,9 +6,11 @@ PYTHONPATH=build/toolchains/triton-3.6.0 python -m tests.gpu.triton.compiler dua
 import argparse
 import json
 import linecache
+import os
 import re
 import subprocess
 import tempfile
+import traceback
 from functools import partial
 
 import torch
@@ -93,12 +95,13 @@ def main():
         if arguments.recompiles:
             print(json.dumps(label | _recompiled(*call)))
             continue
+        started = sum(os.times()[:4])
         try:
-            kernels = compile_kernels(gpu, partial(exercise, *call))
-        except Exception as error:
-            raise RuntimeError(f"{row} does not compile with Triton {triton.__version__}") from error
-        for kernel in kernels:
-            print(json.dumps(label | resources(kernel)), flush=True)
+            found = [resources(kernel) for kernel in compile_kernels(gpu, partial(exercise, *call))]
+        except Exception:  # the other rows must still be tried
+            found = [{"error": traceback.format_exc()}]
+        for kernel in found:
+            print(json.dumps(label | kernel | {"row_seconds": round(sum(os.times()[:4]) - started, 1)}), flush=True)
 
 
 if __name__ == "__main__":

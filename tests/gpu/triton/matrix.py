@@ -1,40 +1,48 @@
-"""Which workload compiles with which Triton, for which GPU and in which dtype."""
+"""Which workload compiles with which Triton, for which GPU and in which dtype.
+
+Every pair of choices meets in some row: family, version, GPU, dtype, and the widest shape. Each family also gets the
+benchmark's shape as an H100 with torch 2.11 compiles it, and its widest on each kind of GPU.
+"""
 
 from typing import NamedTuple
-
-from bench.gpu_check.absent_gpu import MODELS
 
 from .workloads import FAMILIES, SINGLES
 
 VERSIONS = ("3.6.0", "3.7.1", "newest")  # those that torch 2.11 and 2.13 pin, and the installed one
 DTYPES = ("float32", "bfloat16", "float16")
-# For each GPU, by how much a shape's index is shifted to give those of the options, the version and the dtype. Every
-# column, and the difference of any two, takes all three values. So a family's 15 rows hold every pair of choices.
-_SHIFTS = ((1, 2, 0), (2, 1, 0), (0, 0, 0), (0, 0, 1), (1, 2, 2))
+# The least shared memory of NVIDIA's, the only one with its own tensor-core products, and AMD's.
+KINDS_OF_GPU = ("sm_86", "sm_90", "gfx942")
 
 
 class Row(NamedTuple):
-    version: str
     workload: str
-    gpu: str
-    dtype: str
+    version: str = VERSIONS[0]
+    gpu: str = "sm_90"
+    dtype: str = DTYPES[0]
+
+    def __str__(self):
+        return "-".join(self)
 
 
-def rows_of(name):
-    family, rows = FAMILIES[name], []
-    for gpu, shifts in zip(MODELS, _SHIFTS, strict=True):
-        for index, shape in enumerate(family.shapes):
-            choices = zip((list(family.options), VERSIONS, DTYPES), shifts, strict=True)
-            options, version, dtype = (values[(index + shift) % 3] for values, shift in choices)
-            rows.append(Row(version, f"{name}/{shape}/{options}", gpu, dtype))
-    return rows
+def _rows_of(number, name):
+    """The family's `number` turns each choice at a pace of its own, so that other families pair them differently."""
+    family = FAMILIES[name]
+    options, [other] = list(family.options), family.shapes.keys() - {"usual", "widest"}
+    rest = [("usual", other), (other, "usual"), ("widest", other), (other, "widest")][number % 4]
+    places = [*(("widest", gpu) for gpu in KINDS_OF_GPU), *zip(rest, ("sm_80", "sm_120"), strict=True)]
+    yield Row(f"{name}/usual/{options[0]}")
+    for index, (shape, gpu) in enumerate(places):
+        workload = f"{name}/{shape}/{options[(index + number) % 3]}"
+        yield Row(workload, VERSIONS[(index + number // 3) % 3], gpu, DTYPES[(2 * index + number + number // 3) % 3])
+    yield Row(f"{name}/{other}/{options[1]}", "3.7.1", "gfx942")  # which has failed on tiles of one element
 
 
-ROWS = [row for name in FAMILIES for row in rows_of(name)]
-ROWS += [Row(VERSIONS[0], name, "sm_90", "float32") for name in SINGLES]
+DETACHED = [Row("dual-resident/usual/detached", version) for version in VERSIONS[:2]]
+WIDE_DUAL = [Row(name, "3.7.1", "sm_86") for name in ("dual-256", "capsnet-dr", "dual/whole/everything")]
+WIDE_DENSE = [Row("dense-128")]
 
-
-def shards(version, count):
-    """Like amounts of work, each for a process of its own."""
-    rows = [row for row in ROWS if row.version == version]
-    return [rows[first::count] for first in range(count)]
+ROWS = [row for number, name in enumerate(FAMILIES) for row in _rows_of(number, name)]
+# The only kernel that the newest Triton would miss, and logits of one element.
+ROWS += [Row("pass-tied/scalars/other", "newest"), Row("pass-tied/widest/everything", "3.7.1", "gfx942")]
+ROWS += [row for row in DETACHED + WIDE_DUAL + WIDE_DENSE if row not in ROWS]
+ROWS += [Row(name) for name in SINGLES if name not in {row.workload for row in ROWS}]

@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from absacap_kernels.triton.shared.tiles import weighted_sum
+from absacap_kernels.triton.shared.tiles import add_carrying, weighted_sum
 from bench.gpu_check.absent_gpu import compile_kernels
 
 from .compiler import stray_dots
@@ -30,6 +30,18 @@ def shallow_sum(x, out, PLANTED: tl.constexpr):
     else:
         total = weighted_sum(left, right[None, :, :], 1)
     tl.store(out + i[:, None] * 32 + i[None, :], total)
+
+
+@triton.jit
+def repeated_sums(x, out, count):
+    at = tl.arange(0, 16)
+    term = tl.load(x + at)
+    plain, carried, surplus = 0 * term, 0 * term, 0 * term
+    for _ in range(count):
+        plain += term
+        carried, surplus = add_carrying(carried, surplus, term)
+    tl.store(out + at, plain)
+    tl.store(out + 16 + at, carried)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import partial
+from functools import cache, partial
 from itertools import combinations, product
 from pathlib import Path
 
@@ -13,25 +13,47 @@ from bench.gpu_check.absent_gpu import MODELS
 from bench.gpu_check.launches import record
 
 from ...support.operands import OPS
-from .matrix import DTYPES, ROWS, VERSIONS, Row, rows_of, shards
+from .matrix import DETACHED, DTYPES, ROWS, VERSIONS, WIDE_DENSE, WIDE_DUAL, Row
 from .selection import interpreter, python_with
 from .workloads import FAMILIES, WORKLOADS, exercise
 
-SHARDS = 3
-PINNED = pytest.mark.parametrize("version", VERSIONS[:2])
-# Bytes of stack for each thread: at a benchmark's shape, and at any accepted one.
-USUAL_SPILL, WORST_SPILL = 0, 256
+# Bytes of stack for each thread: at a benchmark's shape, and at any accepted one. ptxas spills a few by choice,
+# to fit one more program on the chip.
+USUAL_SPILL, WORST_SPILL = 32, 512
 LONGEST_CODE = 10_000  # lines of assembly. Compiling takes about a second for each 2,000.
 PRODUCTS = {"projection_forward", "dual_routing_forward", "dense_routing_sweep", "pooled_attention_forward"}
 
 
-def _report(rows, *options):
-    [version] = {row.version for row in rows}
+def _report(version, rows, *options):
     arguments = [f"{row.workload}:{row.gpu}:{row.dtype}" for row in rows]
     lines = python_with(version, "-m", "tests.gpu.triton.compiler", *options, *arguments).splitlines()
     found = [json.loads(line) for line in lines]
-    assert {line["workload"] for line in found} == {row.workload for row in rows}
     assert version == "newest" or {line["triton"] for line in found} == {version}
+    return found
+
+
+@cache
+def _compiled(version):
+    """One process compiles all of a version's rows."""
+    return _report(version, [row for row in ROWS if row.version == version])
+
+
+def each(rows):
+    marks = {version: [pytest.mark.slow, pytest.mark.xdist_group(f"triton-{version}")] for version in VERSIONS}
+    return pytest.mark.parametrize("row", [pytest.param(row, id=str(row), marks=marks[row.version]) for row in rows])
+
+
+def _kernels(row):
+    """By name. Where a row has several of one name, the last."""
+    return {kernel["kernel"]: kernel for kernel in _all_kernels(row)}
+
+
+def _all_kernels(row):
+    found = [
+        one for one in _compiled(row.version) if Row(one["workload"], row.version, one["gpu"], one["dtype"]) == row
+    ]
+    assert found
+    assert "error" not in found[0], found[0]["error"]
     return found
 
 
@@ -47,25 +69,19 @@ def _faults(kernel):
     return [name for name, found in faults.items() if found]
 
 
-def _compile_soundly(*rows):
-    kernels = _report(rows)
-    assert not [(_faults(kernel), kernel) for kernel in kernels if _faults(kernel)]
-    return kernels
+@each(ROWS)
+def test_the_matrix(row):
+    assert not [(_faults(kernel), kernel) for kernel in _all_kernels(row) if _faults(kernel)]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("shard", "version"), list(product(range(SHARDS), VERSIONS)))
-def test_the_matrix(version, shard):
-    _compile_soundly(*shards(version, SHARDS)[shard])
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_the_matrix_holds_every_pair_of_choices(name):
-    family = FAMILIES[name]
-    choices = [VERSIONS, MODELS, DTYPES, family.shapes, family.options]
-    rows = [(row.version, row.gpu, row.dtype, *row.workload.split("/")[1:]) for row in rows_of(name)]
+def test_the_matrix_holds_every_pair_of_choices():
+    rows = [(*row.workload.split("/"), *row[1:]) for row in ROWS if "/" in row.workload]
+    met = [(family, shape == "widest", *rest) for family, shape, _, *rest in rows]
+    choices = [FAMILIES, (False, True), VERSIONS, MODELS, DTYPES]
     for left, right in combinations(range(len(choices)), 2):
-        assert {(row[left], row[right]) for row in rows} == set(product(choices[left], choices[right]))
+        assert {(row[left], row[right]) for row in met} == set(product(choices[left], choices[right]))
+    for name, family in FAMILIES.items():
+        assert {part for row in rows if row[0] == name for part in row[1:3]} == {*family.shapes, *family.options}
 
 
 def test_every_version_gets_every_kernel():
@@ -77,19 +93,16 @@ def test_every_version_gets_every_kernel():
         for row in ROWS:
             forward, backward, _ = record(partial(exercise, *WORKLOADS[row.workload]), row.gpu)
             reached[row.version] |= {launch.kernel for launch in forward + backward if launch.programs}
-    assert reached == dict.fromkeys(VERSIONS, names)
+    assert {version: names ^ found for version, found in reached.items() if found != names} == {}
+
+
+@each(DETACHED)
+def test_a_detached_backward_gets_no_product_that_its_source_lacks(row):
+    assert not _kernels(row)["dual_routing_resident_backward"]["tensor_cores"]
 
 
 @pytest.mark.slow
-@PINNED
-def test_a_detached_backward_gets_no_product_that_its_source_lacks(version):
-    kernels = _compile_soundly(Row(version, "dual-resident/usual/detached", "sm_90", "float32"))
-    [backward] = [kernel for kernel in kernels if kernel["kernel"] == "dual_routing_resident_backward"]
-    assert not backward["tensor_cores"]
-
-
-@pytest.mark.slow
-@PINNED
+@pytest.mark.parametrize("version", VERSIONS[:2])
 def test_a_planted_stray_product_is_found(version):
     assert python_with(version, "-m", "tests.gpu.triton.planted").splitlines() == [
         "['total = tl.sum(left[:, :, None] * right[None, :, :], 1)']",
@@ -97,18 +110,22 @@ def test_a_planted_stray_product_is_found(version):
     ]
 
 
-@pytest.mark.slow
-def test_wide_dual_routing_fits_a_gpu_with_99_kib():
-    workloads = "dual-256", "capsnet-dr", "dual/whole/everything"
-    _compile_soundly(*(Row("3.7.1", name, "sm_86", "float32") for name in workloads))
+@each(WIDE_DUAL)
+def test_the_backward_of_wide_dual_routing_fits_a_gpu_with_99_kib(row):
+    assert _kernels(row)["dual_routing_backward"]["shared"] <= 99 * 1024
+
+
+@each(WIDE_DENSE)
+def test_dense_routing_of_width_128_spills_nothing(row):
+    assert {kernel["spilled"] for kernel in _all_kernels(row)} == {0}
 
 
 @pytest.mark.slow
 def test_a_new_batch_size_or_length_compiles_nothing():
-    names = [
-        name for name in WORKLOADS if "/usual/" in name and name != "squash/usual/columns"
-    ]  # that squashes a length
-    lines = _report([Row(VERSIONS[0], name, "sm_90", "float32") for name in names], "--recompiles")
+    names = [name for name in WORKLOADS if "/usual/" in name]
+    names.remove("squash/usual/columns")  # which squashes along a length
+    lines = _report(VERSIONS[0], map(Row, names), "--recompiles")
+    assert len(lines) == len(names)
     assert not [line for line in lines if line["recompiled"] or not line["kernels"]]
 
 

@@ -29,6 +29,7 @@ SWEEPS = {
     "dense_routing": ("BIJKD", ("dense_routing_sweep", "dense_routing_gradients")),
     "dynamic_routing": ("BIJD", ("dynamic_routing_",)),
     "guided_routing": ("BnJD", ("guided_routing_forward", "guided_routing_backward")),
+    "routing_pass": ("BIJKD", ("routing_pass_sweep", "routing_pass_along")),
 }
 FEW_PROGRAMS = [
     _case("dense_routing", "few-inputs", "B512 I8 K16 J10 D16"),
@@ -40,7 +41,11 @@ FEW_PROGRAMS = [
     _case("dual_routing", "nearly-enough-samples", "B118 I1152 K16 J10 D16"),
     _case("dynamic_routing", "one-sample", "B1 I100000 J10 D16"),
     _case("guided_routing", "one-sample", "B1 n10000 J3 D300"),
+    _case("routing_pass", "few-inputs", "B32 I8 K64 J16 D64", kind="dense", extras="query"),
+    _case("routing_pass", "nearly-enough-samples", "B100 I50 K16 J10 D16", kind="shared", extras="query"),
+    _case("routing_pass", "one-sample", "B1 I100000 J10 D16", kind="given", extras="query"),
 ]
+PASS_BENCHMARKS = ("inputs-mnist", "prior-mnist", "mind", "cosine", "em", "inverted")
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +63,9 @@ def _benchmark(name, dtype=torch.float32):
 
 
 def _multiply_adds(case):
-    sizes = {"H": case.sizes.get("K")} | case.sizes
+    sizes = {"H": case.sizes.get("K"), "K": 1} | case.sizes
+    if "a" in sizes:  # a benchmark's square poses
+        sizes["K"] = sizes["D"] = sizes["a"] ** 2
     return math.prod(sizes[axis] for axis in SWEEPS[case.op][0])
 
 
@@ -93,8 +100,27 @@ def test_a_large_benchmark_fills_the_gpu(name):
         assert programs >= NINE_TENTHS
 
 
-def test_the_benchmarks_that_once_ran_few_programs_count_as_large():
-    assert all(_is_large(BENCHMARKS[name]) for name in ("dense-broad", "dual-classes", "dual-wide", "dual-vision"))
+def test_the_benchmarks_with_few_samples_or_a_target_count_as_large():
+    names = "dense-broad", "dual-classes", "dual-wide", "dual-vision", *PASS_BENCHMARKS
+    assert all(_is_large(BENCHMARKS[name]) for name in names)
+
+
+@pytest.mark.parametrize(
+    ("case", "kernel", "tiles"),
+    [
+        (_case("dynamic_routing", "inputs", "B2048 I46080 J16 D16"), "dynamic_routing_", 2048 * 46080 // 8),
+        (_case("dual_routing", "inputs", "B2048 I46080 K16 J16 D16"), "dual_routing_backward", 2048 * 46080 // 64),
+        (_case("dense_routing", "inputs", "B65536 I4096 K8 J2 D16"), "dense_routing_sweep", 1024 * 4096 // 4),
+        (_case("guided_routing", "tokens", "B2048 n4096 J4 D512"), "guided_routing_backward", 2048 * 4096 // 2),
+        (_case("routing_pass", "inputs", "B16384 I4096 K8 J2 D16", kind="dense"), "routing_pass_sweep", 1024 * 4096),
+        (_case("routing_pass", "samples", "B65536 I512 K8 J2 D16", kind="dense"), "routing_pass_along_s", 4096 * 512),
+    ],
+    ids=lambda value: f"{value.op}-{value.name}" if hasattr(value, "op") else "",
+)
+def test_a_long_sum_is_shared_out_though_the_gpu_is_full(case, kernel, tiles):
+    """Summed in a row, 5,760 equal tiles would be off by 5e-5."""
+    forward, backward, _ = _record(case)
+    assert min(launch.programs for launch in forward + backward if launch.kernel.startswith(kernel)) >= tiles / 128
 
 
 @pytest.mark.parametrize("case", FEW_PROGRAMS, ids=lambda case: f"{case.op}-{case.name}")
@@ -149,6 +175,10 @@ def test_no_option_makes_the_host_wait():
         ("guided/widest/plain", "J", "J·D is over 8192"),
         ("guided/classes/plain", "J", "J·D is over 8192"),
         ("margin/widest/plain", "D", "D is over 16384"),
+        ("pass-given/widest/everything", "D", "D is over 2048"),
+        ("pass-dense/widest/plain", "D", "D is over 256"),
+        ("pass-shared/widest/everything", "D", "D is over 128"),
+        ("pass-pose/widest/plain", "c", "D is over 128"),
     ],
 )
 def test_one_past_a_limit_is_refused(name, axis, reason):

@@ -8,10 +8,11 @@ import torch
 
 from absacap_kernels.core.plan import Plan
 
-from ...support.cases import DETACHED, ONE_OF_EACH, _case
+from ...support.cases import DETACHED, ONE_OF_EACH, _case, find
 from ...support.driver import FLOAT32, Truth, over, run
 
 _EVERYTHING = {"mask": "holes", "return_coupling": True}
+_EM = {"extras": "query precision gate", "variance": True}
 _SPLITTING = ("dual_routing", "dense_routing", "dynamic_routing", "guided_routing", "pooled_attention")
 SPANS = _case("pooled_attention", "split", "B3 N1 m140 n9 d5", window=2)
 # In each of these, several programs share a sample, or a weight's gradient.
@@ -28,6 +29,13 @@ SPLIT = [
     _case("prediction_vectors", "split", "B70 I2 K3 H4 J2 D3"),
     _case("guided_routing", "split", "B3 n70 J3 D5", mask="padding", keep=True),
     SPANS,
+    _case("routing_pass", "given-split", "B2 I37 J5 D9", kind="given", prior="B1J", **_EM, **_EVERYTHING),
+    _case("routing_pass", "tied-split", "B1 I40 J5 D9", kind="tied", extras="query", softmax_over="inputs"),
+    _case("routing_pass", "dense-split", "B19 I3 K3 J2 D3", kind="dense", prior="IJ", extras="query", mask="holes"),
+    _case("routing_pass", "shared-split", "B3 I19 K3 J2 D3", kind="shared", prior="IJ", softmax_over="inputs", **_EM),
+    _case(
+        "routing_pass", "pose-split", "B17 I2 J18 a2 b2 c4", kind="pose", prior="I1", extras="offset query precision"
+    ),
 ]
 # Loops that the table's small cases go round only once.
 LOOPS = [
@@ -37,6 +45,9 @@ LOOPS = [
     _case("dual_routing", "wide-detach", "B1 I5 K130 J3 D3", rule=DETACHED),
     _case("dual_routing", "wide-one-pass", "B1 I5 K130 J3 D3", iterations=1, **_EVERYTHING),
     _case("dense_routing", "wide-capsules", "B17 I2 K35 J2 D67", rule="sabour", **_EVERYTHING),
+    _case("routing_pass", "given-outputs", "B2 I3 J5 D520", kind="given", prior="BIJ", **_EM, **_EVERYTHING),
+    _case("routing_pass", "tied-outputs", "B2 I3 J5 D520", kind="tied", prior="BI1", softmax_over="inputs", **_EM),
+    _case("routing_pass", "dense-wide", "B2 I2 K35 J3 D130", kind="dense", prior="IJ", extras="query gate"),
     _case("guided_routing", "tiles-of-vectors", "B18 n1 J17 D2"),
     _case("margin_loss", "tiles-of-classes", "B2 J70 D33"),
     _case("squash", "row-pieces", "B2 D8200"),
@@ -69,7 +80,8 @@ def shares(target, monkeypatch):
     monkeypatch.setattr(_module("host.gpu"), "_LARGE_WORK", 0)
     monkeypatch.setattr(_module("shared.projection"), "_LEAST_SPAN", 1)
     monkeypatch.setattr(_module("dense_routing"), "_LEAST_SAMPLES", 1)
-    for name in (*_SPLITTING, "shared.projection"):
+    monkeypatch.setattr(_module("routing_pass.plan"), "_schedule", _module("routing_pass.plan")._schedule.__wrapped__)
+    for name in (*_SPLITTING, "shared.projection", "routing_pass.plan"):
         monkeypatch.setattr(_module(name), "share_out", noted)
     return counts
 
@@ -87,6 +99,11 @@ def test_programs_share_the_work(target, case, dtype, shares):
 
 @over(LOOPS, FLOAT32, where=_triton)
 def test_long_loops(target, case, dtype):
+    _check(target, case, dtype)
+
+
+@over([find("routing_pass", "tied-core").resized(B=2, I=3, J=5, D=520)], [torch.bfloat16], where=_triton)
+def test_half_precision_is_rounded_once_across_tiles_of_outputs(target, case, dtype):
     _check(target, case, dtype)
 
 

@@ -32,7 +32,11 @@ class Family(NamedTuple):
     def workload(self, shape, options):
         keywords = dict(self.options[options])
         wanted = keywords.pop("wanted", None)
-        return Workload(_case(self.op, shape, self.shapes[shape], **keywords), wanted)
+        case = _case(self.op, shape, self.shapes[shape], **keywords)
+        if shape == "widest" and keywords.get("variance") and "weight" in case.floats:  # its limit is half as wide
+            axis = "c" if "c" in case.sizes else "D"
+            case = case.resized(**{axis: case.sizes[axis] // 2})
+        return Workload(case, wanted)
 
 
 _EVERYTHING = {"mask": "holes", "return_coupling": True}
@@ -41,6 +45,45 @@ _RULES = {
     "everything": {"rule": "sabour", **_EVERYTHING},
     "detached": {"rule": RoutingRule(c=1.0, accumulate=True, probe="unit", detach=True)},
 }
+
+_EM = {"extras": "query precision gate", "variance": True}
+_OVER_INPUTS = {"softmax_over": "inputs", **_EVERYTHING}
+# Three for each kind of votes. The second has every option that costs registers.
+_PASSES = {
+    "given": (
+        {"extras": "query", "key": "unit"},
+        {**_EM, "key": 0.5, "prior": "BIJ", **_EVERYTHING},
+        {"prior": "111", "softmax_over": None},
+    ),
+    "tied": (
+        {"extras": "query gate", "prior": "BIJ", "softmax_over": "inputs", "detach": True},
+        {**_EM, "key": "unit", "prior": "IJ", **_EVERYTHING},
+        {"extras": "query", "prior": "BI1", **_OVER_INPUTS},
+    ),
+    "dense": (
+        {"extras": "query", "prior": "IJ"},
+        {**_EM, "key": 0.5, "prior": "B1J", **_OVER_INPUTS},
+        {"wanted": ("weight",)},
+    ),
+    "shared": (
+        {"extras": "query", "softmax_over": "inputs"},
+        {**_EM, "key": "unit", "prior": "I1", **_EVERYTHING},
+        {"extras": "query gate", "prior": "IJ", "softmax_over": None, "wanted": ("p", "prior")},
+    ),
+    "pose": (
+        {**_EM, "prior": "B1J"},
+        {**_EM, "extras": "offset query precision gate", "key": "unit", "prior": "IJ", **_EVERYTHING},
+        {"extras": "offset query", "detach": True, "key": 0.5, "wanted": ("offset",)},
+    ),
+}
+
+
+def _passes(kind, usual, widest, scalars):
+    options = {
+        name: {"kind": kind, **one} for name, one in zip(("plain", "everything", "other"), _PASSES[kind], strict=True)
+    }
+    return Family("routing_pass", {"usual": usual, "widest": widest, "scalars": scalars}, options)
+
 
 # "usual" is a benchmark's shape, and "widest" has the largest tiles that the launcher accepts.
 FAMILIES = {
@@ -64,6 +107,11 @@ FAMILIES = {
         {"usual": "B64 I1152 J10 D16", "widest": "B4 I30 J128 D128", "scalars": "B4 I30 J1 D1"},
         _RULES,
     ),
+    "pass-given": _passes("given", "B8192 I16 J16 D8", "B4 I300 J3 D2048", "B4 I3000 J1 D1"),
+    "pass-tied": _passes("tied", "B2048 I50 J4 D64", "B4 I300 J3 D2048", "B4 I3000 J1 D1"),
+    "pass-dense": _passes("dense", "B128 I1152 K8 J10 D16", "B4 I300 K300 J3 D256", "B4 I300 K1 J1 D1"),
+    "pass-shared": _passes("shared", "B64 I100 K256 J10 D16", "B4 I300 K300 J3 D256", "B4 I3000 K1 J1 D1"),
+    "pass-pose": _passes("pose", "B144 I288 J32 a4 b4 c4", "B4 I300 J3 a16 b16 c16", "B4 I300 J1 a1 b1 c1"),
     "predictions": Family(
         "prediction_vectors",
         {"usual": "B32 I32 K64 H64 J3 D32", "widest": "B4 I3 K300 H300 J7 D300", "scalars": "B4 I1 K1 H1 J1 D1"},
@@ -96,7 +144,7 @@ FAMILIES = {
     ),
 }
 
-# Compiled only as the H100 gets them, on the oldest Triton.
+# Each is compiled once.
 SINGLES = {
     case.name: Workload(case, wanted)
     for case, wanted in [
@@ -126,7 +174,7 @@ def meta_inputs(case, dtype):
     tiny = case.resized(**dict.fromkeys(case.sizes, 1)).inputs(dtype)
 
     def like(name, tensor):
-        return torch.empty([case.sizes[axis] for axis in case.axes[name]], dtype=tensor.dtype, device="meta")
+        return torch.empty(case.shape(case.axes[name]), dtype=tensor.dtype, device="meta")
 
     return {name: tensor if tensor is None else like(name, tensor) for name, tensor in tiny.items()}
 
@@ -137,4 +185,4 @@ def exercise(case, wanted=None, dtype=torch.float32):
     leaves = [inputs[name].requires_grad_() for name in wanted or case.floats]
     results = function(_META, case)(**inputs)
     output = results[0] if isinstance(results, tuple) else results
-    torch.autograd.grad(output, leaves, torch.empty_like(output))
+    torch.autograd.grad(output, leaves, torch.empty_like(output), allow_unused=True)
