@@ -19,6 +19,8 @@ _OLDEST = {"torch": "2.11", "triton": "3.6.0"}  # that the package accepts, and 
 _STAND_INS = {"cuda": "cuda-emulator", "triton": "triton-interpreter"}
 # The two back ends' common ground, where the order of dispatch.BACKENDS is decided.
 _SERVED_BY_BOTH = ("dual-abascap", "squash-stream", "lcm-stream")
+_OUTSIDE_THE_SUITE = ("gpu/test_device.py", "kernels/test_other_tools.py")  # a step of its own; needs ONNX Runtime
+_REHEARSED: tuple[str, ...] = ("dual-abascap", "mind")  # an op, and an algorithm on routing_pass
 _MODELS = ("abascap", "capsnet")
 _SANITIZER_TOOLS = {"memcheck": ["--padding=64"], "racecheck": []}
 # torch and Triton probe the driver with calls that may fail, and the compilers that they start need no watching.
@@ -51,7 +53,7 @@ class Plan:
 
     def suite(self) -> list[Job]:
         def table(backend: str, workers: int) -> Job:
-            paths = ["tests", *(f"--ignore=tests/{path}" for path in ("gpu/test_device.py", "models", "gpu/triton"))]
+            paths = ["tests/kernels", "tests/gpu", *(f"--ignore=tests/{path}" for path in _OUTSIDE_THE_SUITE)]
             keywords = f"{backend}-gpu"  # as tests/support/targets.py names it
             if self.rehearsal:
                 keywords = f"{_STAND_INS[backend]} and core_case and test_accuracy and float32"
@@ -90,7 +92,7 @@ class Plan:
 
     def warm_ups(self) -> dict[tuple[str, str], Job]:
         """Each benchmark in a process of its own, to check it and to fill the compilers' caches."""
-        cases, dtypes = (["dual-abascap"], ["float32"]) if self.rehearsal else (list(TARGETS), ["float32", "bfloat16"])
+        cases, dtypes = (_REHEARSED, ["float32"]) if self.rehearsal else (tuple(TARGETS), ["float32", "bfloat16"])
         return {
             (case, dtype): self._bench(f"check-{case}-{dtype}", [case], dtype, "--no-memory")
             for dtype in dtypes
