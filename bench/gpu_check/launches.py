@@ -111,13 +111,16 @@ def _kernels_that_do_nothing() -> Iterator[None]:
     def sum_unless_into(*arguments: Any, plain: Any = torch.sum, **keywords: Any) -> Any:
         return None if "out" in keywords else plain(*arguments, **keywords)
 
+    def empty_like(like: torch.Tensor, plain: Any = torch.empty_like, **keywords: Any) -> Any:
+        return plain(like, **keywords) if keywords else like.new_empty(like.shape)
+
     kernel = SimpleNamespace(run=nothing, launch_metadata=nothing, function=None, packed_metadata=None)
     install_driver("sm_90")
     with (
         pretending("sm_90"),
         mock.patch.object(triton.compiler, "compile", lambda *_, **__: kernel),
         # For meta tensors these two run in Python, and would take half of the time.
-        mock.patch.multiple(torch, empty_like=lambda like: like.new_empty(like.shape), sum=sum_unless_into),
+        mock.patch.multiple(torch, empty_like=empty_like, sum=sum_unless_into),
     ):
         yield
 
