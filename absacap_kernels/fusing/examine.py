@@ -91,8 +91,6 @@ def _objections(module: nn.Module, calls: list[Call]) -> list[str]:
     for path, part in module.named_modules():
         if path and any(getattr(part, hooks) for hooks in HOOKS):
             found.append(f"the hooks on its part `{path}` would no longer be called")
-    for name, buffer in module.named_buffers():
-        if not buffer.is_floating_point():
-            found.append(f"a checkpoint could change its buffer `{name}`, which is no float")
+    found += [f"it holds `{name}`, which is no float and could change" for name in held_tensors(module, floats=False)]
     overridden = [name for name in _OVERRIDES if getattr(type(module), name) is not getattr(nn.Module, name)]
     return found + [f"its class defines its own `{name}`" for name in overridden]

@@ -42,6 +42,8 @@ class FusedRouting(Layer):
             vars(self)[name] = value.copy() if name in _REGISTERS else value  # a hook's handle holds its very dict
         # Prefixed, since every other name is the user's.
         self._fused_name, self._fused_formula, self._fused_calls = type(old).__name__, formula, proven
+        registered = dict(old.named_parameters()) | dict(old.named_buffers())
+        self._fused_unregistered = [name for name in formula.names if name not in registered]
         self._fused_settings, self._fused_had_reset = dict(_settings(old)), hasattr(old, "reset_parameters")
 
     def forward(self, x: Any = None, *others: Any, **keywords: Any) -> Any:
@@ -52,7 +54,9 @@ class FusedRouting(Layer):
         with modes.comparing_sizes():
             self._fused_check_input(x)
         self._fused_check_settings(arguments)
-        return signature.pack(formula(x, {name: _lookup(self, name) for name in formula.names}))
+        tensors = {name: _lookup(self, name) for name in formula.names}
+        tensors |= {name: tensors[name].to(x) for name in self._fused_unregistered}  # which `to` leaves behind
+        return signature.pack(formula(x, tensors))
 
     def _fused_check_input(self, x: Any) -> None:
         proven = self._fused_calls

@@ -60,17 +60,21 @@ def prove(layer: LayerCopy, formula: Formula, shape: Shape) -> Proof:
     require(gap, "")
     del first
 
-    free, takes_one_sample = set(), True
+    free, fixed, takes_one_sample = set(), set(), True
     for axis, trial, want in _on_other_sizes(layer, formula, shape, _near_sizes(formula, shape)):
         formula = _with_single_batch_of(formula, trial, want)
         got = _run(formula, trial, want)
-        if axis not in batch.axes and not _has_capsules(formula, shape, want):
-            continue  # a `view(-1, ...)` made samples of the other capsules
+        if axis not in batch.axes and (
+            all(result is None for result in got) or not _has_capsules(formula, shape, want)
+        ):
+            fixed.add(axis)  # it skipped the other capsules, or a `view(-1, ...)` made samples of them
+            continue
         if trial.x.shape[axis] == 1 and not _has_capsules(formula, trial.x.shape, want):
             takes_one_sample = False  # a bare `squeeze()` sent it along the wrong axes
             continue
         require(_output_gap(got, want), f"on an input of shape {list(trial.x.shape)}")
         free.add(axis)
+    free -= fixed
 
     for when, trial in _hard_trials(layer, formula, shape, batch.resized(shape, 3) if free >= {*batch.axes} else shape):
         require(_Observation(layer, trial).gap(formula, may_overflow=when != "in training"), when)
@@ -119,11 +123,12 @@ def _far_sizes(layer: LayerCopy, formula: Formula, shape: Shape, free: set[int])
     """For the free axes whose steps say nothing, as when the layer loops over its samples. The rest need no trial."""
     steps, batch = steps_at(layer, shape), formula.input.batch
     votes = math.prod(batch.leading(shape)) * math.prod(formula.sizes[axis] for axis in "IJD")
+    named = [size for name, size in vars(layer.module).items() if "batch" in name.lower() and type(size) is int]
     for axis in sorted(free):
         size = shape[axis]
         same: list[bool | None] = [None]
         if same_steps(layer, steps, shape, axis, 2 * size):
-            sizes = [size * math.ceil(_FAR_LARGER / size), layer.call.x.shape[axis]]
+            sizes = [size * math.ceil(_FAR_LARGER / size), layer.call.x.shape[axis], *named]
             same = [other <= size or same_steps(layer, steps, shape, axis, other) for other in sizes]
             if False in same:
                 other = sizes[same.index(False)]

@@ -45,13 +45,14 @@ def without_hooks(module: nn.Module) -> nn.Module:
     return twin
 
 
-def held_tensors(module: nn.Module) -> dict[str, Tensor]:
-    """The floats that training or a checkpoint can change."""
+def held_tensors(module: nn.Module, *, floats: bool = True) -> dict[str, Tensor]:
+    """What training, a checkpoint or an assignment can change. A lone number in a plain attribute is a constant."""
     found: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
     for path, part in module.named_modules():
-        learned = {name: value for name, value in vars(part).items() if getattr(value, "requires_grad", False) is True}
-        found |= {f"{path}.{name}".lstrip("."): value for name, value in learned.items()}
-    return {name: tensor for name, tensor in found.items() if tensor.is_floating_point()}
+        for name, value in vars(part).items():
+            if isinstance(value, Tensor) and (value.requires_grad or value.numel() > 1):
+                found[f"{path}.{name}".lstrip(".")] = value
+    return {name: tensor for name, tensor in found.items() if tensor.is_floating_point() == floats}
 
 
 @contextmanager
@@ -73,6 +74,17 @@ def same_random_state() -> Iterator[Callable[[], bool]]:
     finally:
         for (_, put), state in zip(generators, states, strict=True):
             put(state)
+
+
+@contextmanager
+def float64_by_default() -> Iterator[None]:
+    """For `torch.Tensor(sizes)`, which no function mode sees."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 def _same_state(a: Any, b: Any) -> bool:

@@ -11,6 +11,7 @@ from .sandbox import InFloat64, same_random_state
 from .trials import LayerCopy
 
 _MOVES = {"to", "cpu", "cuda", "type", "type_as"}
+_MOST_NOTES = 10_000
 
 
 def same_steps(layer: LayerCopy, steps: list[Any], shape: Shape, axis: int, size: int) -> bool | None:
@@ -46,6 +47,8 @@ class _OnMeta(InFloat64):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, args = getattr(func, "__name__", ""), _to_meta(args)
         kwargs = {key: "meta" if key == "device" else _to_meta(value) for key, value in (kwargs or {}).items()}
+        if len(self.steps) > _MOST_NOTES:
+            raise TimeoutError("a loop over capsules is too slow on the meta device")
         if name in _MOVES and (name != "type" or args[1:]):
             return args[0]
         result = super().__torch_function__(func, types, args, kwargs)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .calls import Call
 from .formula import Formula
 from .layouts import Shape
-from .sandbox import InFloat64, attributes, held_tensors, same_random_state, without_hooks
+from .sandbox import InFloat64, attributes, float64_by_default, held_tensors, same_random_state, without_hooks
 from .shapes import stacks
 
 
@@ -47,7 +47,7 @@ class LayerCopy:
         self._weights = {name: self.noise(shape) for name, shape in self.shapes.items()}  # once: they may be large
 
     def widened(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.device).double()
+        return tensor.detach().to(self.device).to(torch.float64, copy=True)  # the layer may write to it
 
     def noise(self, shape: Sequence[int]) -> Tensor:
         return self.widened(torch.randn(tuple(shape), generator=self._generator, dtype=torch.float32, device="cpu"))
@@ -74,14 +74,14 @@ class LayerCopy:
         self.module.train(trial.training)
         held = held_tensors(self.module)
         for name in held.keys() & trial.tensors.keys():
-            held[name].data = trial.tensors[name].clone(memory_format=torch.contiguous_format)
+            held[name].data = trial.tensors[name].contiguous()
         leaf = trial.x.detach().requires_grad_()
         x = leaf.clone()
+        before = _checksums({"input": x} | held)
         with self._watching(" in training" * trial.training):
             results = self.call.run(self.module, x)
-        after: Mapping[str, Tensor] = {"input": x} | held
-        for name, value in (trial.tensors | {"input": trial.x}).items():
-            if name in after and _differs(after[name], value):
+        for name, checksum in _checksums({"input": x} | held).items():
+            if checksum != before[name]:
                 self.objections.setdefault("state", f"it changes its {name} in place")
         return results, {"the input": leaf} | {f"`{name}`": t for name, t in held.items() if t.requires_grad}
 
@@ -91,7 +91,7 @@ class LayerCopy:
         with same_random_state() as drew, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the example's own run has shown them
             try:
-                with mode:
+                with mode, float64_by_default():
                     yield
             except Exception as error:
                 raise DoesNotRun(f"{type(error).__name__}: {error}") from error
@@ -106,10 +106,9 @@ class LayerCopy:
             self.objections.setdefault("state", f"it keeps state, as a call changes `{'`, `'.join(changed)}`")
 
 
-def _differs(now: Tensor, before: Tensor) -> bool:
-    """Whether the values changed. A NaN that stays is no change, and nor is `unsqueeze_`."""
-    now, before = now.detach().flatten(), before.flatten()
-    return not torch.equal(now, before) and not torch.equal(now.nan_to_num(), before.nan_to_num())
+def _checksums(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """A copy to compare with could take gigabytes. As text, NaN equals NaN."""
+    return {name: repr([t.detach().sum().item(), t.detach().norm().item()]) for name, t in tensors.items()}
 
 
 def distance(got: Any, want: Any, floor: float = 0.0) -> float:

@@ -186,6 +186,14 @@ class LoopsOverSamples(Routing):
         return torch.cat([Routing.forward(self, sample[None]) for sample in p])
 
 
+class FillsItsVotes(Routing):
+    def votes(self, p):
+        votes = torch.Tensor(len(p), 7, 4, 5)
+        for i in range(7):
+            votes[:, i] = torch.einsum("jdk,nk->njd", self.W[:, i], p[:, i])
+        return votes
+
+
 class NeedsAGpu(Routing):
     def couplings(self, logits):
         assert not logits.isnan().any()
@@ -202,6 +210,7 @@ class NeedsAGpu(Routing):
         pytest.param(lambda: ReturnsMore(over="I", batch_logits=True, prior="IJ", bias="JD"), marks=slow),
         pytest.param(lambda: TakesFeatureMaps(sizes=SIZES | {"I": 8}), marks=slow),
         pytest.param(LoopsOverSamples, marks=slow),
+        pytest.param(FillsItsVotes, marks=slow),
     ],
 )
 def test_other_ways_to_write_a_layer(build):

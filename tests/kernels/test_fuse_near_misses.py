@@ -57,11 +57,6 @@ def _clips_gradients(layer, v):
     return v
 
 
-def _limits_weights(layer, v):
-    layer.W.data.clamp_(-50, 50)
-    return v
-
-
 def _epsilon_of_the_dtype(s):
     return s / (lengths(s) ** 2 + torch.finfo(s.dtype).eps).sqrt()
 
@@ -112,13 +107,20 @@ MORE_NEAR_MISSES = {
     "early-stop": (lambda: variant(logits=lambda m, b: b * 0 if b.abs().max() > 1e12 else b), "values in Python"),
     "kept-output": (lambda: variant(result=_remembers), "changes `last`"),
     "gradient-hook": (lambda: variant(result=_clips_gradients), "hook on a gradient"),
-    "limited-weights": (lambda: variant(result=_limits_weights), "changes its W in place"),
     "pruning-mask": (
         lambda: variant(
             add=lambda m: m.register_buffer("kept", torch.ones(7, 4, dtype=torch.bool)),
             couplings=lambda m, c: c * m.kept,
         ),
-        "buffer `kept`",
+        "holds `kept`",
+    ),
+    "mask-in-an-attribute": (
+        lambda: variant(add=_with(kept=torch.ones(7, 4)), couplings=lambda m, c: c * m.kept),
+        "off",
+    ),
+    "its-own-batch-size": (
+        lambda: variant(add=_with(batch_size=24), logits=lambda m, b: b * (len(b) != m.batch_size)),
+        "has size 24",
     ),
     "epsilon-of-the-dtype": (
         lambda: Routing(probe=_epsilon_of_the_dtype, activation=_epsilon_of_the_dtype),
@@ -151,6 +153,14 @@ def test_the_error_names_the_nearest_candidate_and_its_distance():
         "CapsuleRouting(7, 3, 4, 5, 4, transform='dense', rule=RoutingRule(softmax_over='inputs'))"
     )
     assert 1e-4 < float(distance.split()[0]) < 0.05
+
+
+def test_a_layer_that_writes_to_its_weights_writes_only_to_a_copys():
+    layer = variant(result=lambda m, v: (m.W.data.mul_(1 + 1e-9), v)[1]).double()
+    before = layer.W.detach().clone()
+    with pytest.raises(ValueError, match="changes its W in place"):
+        fuse(layer, layer.example(2).double())
+    assert torch.equal(layer.W, before)
 
 
 def test_a_second_tensor_is_refused_even_if_the_example_hides_its_effect():

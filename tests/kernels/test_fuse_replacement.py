@@ -121,6 +121,16 @@ def test_it_keeps_the_layers_hooks_and_their_handles():
     assert_close(new(x), layer.forward(x.tanh()))
 
 
+@pytest.mark.slow
+def test_it_reads_a_tensor_that_is_a_plain_attribute_at_each_call():
+    layer = Routing(prior="IJ")
+    del layer.b0
+    layer.b0 = torch.zeros(7, 4)
+    new, old = fused_pair(layer, layer.example(2))
+    new.b0 = old.b0 = torch.randn(7, 4)
+    assert_same(new.double(), old.double(), layer.example(3).double())
+
+
 class Configured(Routing):
     temperature = 1.0
 
