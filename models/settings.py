@@ -15,7 +15,7 @@ _MOST = {
     **dict.fromkeys(("layers", "hops", "iterations"), 1_000),
     **dict.fromkeys(("feature_width", "head_width", "primary_width", "middle_width", "class_width"), 100_000),
     **dict.fromkeys(("capsule_width", "width", "heads"), 100_000),
-    **dict.fromkeys(("epochs", "head_rate_factor", "weight_decay"), 1_000_000),
+    **dict.fromkeys(("epochs", "batch_size", "head_rate_factor", "weight_decay"), 1_000_000),
     "window": 1_000_000_000,
 }
 _MAY_BE_ZERO = ("window", "dropout", "word_dropout", "weight_decay", "warmup", "max_gradient_norm", "dev_fraction")

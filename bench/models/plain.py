@@ -42,9 +42,9 @@ class Plain(nn.Module):
 
     def encode(self, tokens: Tokens) -> Tensor:
         ids, encoder = tokens["input_ids"], self.encoder
-        real = _zero_masked(ids, tokens["length"])
+        unpadded = _zero_masked(ids, tokens["length"])
         if not self.on_vectors:
-            inputs = {"input_ids": ids, "attention_mask": real, "token_type_ids": tokens["segments"]}
+            inputs = {"input_ids": ids, "attention_mask": unpadded, "token_type_ids": tokens["segments"]}
             return encoder.transformer(**inputs).last_hidden_state
         if self.training and encoder.word_dropout:
             ids = ids * (torch.rand(ids.shape, device=ids.device) >= encoder.word_dropout)

@@ -19,8 +19,6 @@ from absacap_models.storage.model_folder import restore
 from ..figures import markdown
 from ..timing import clock
 
-_ROWS = (10_000, 100_000)
-
 
 def _predict(folder: Path, source: Path) -> tuple[float, int]:
     """Seconds without Python's imports, and the process's peak in kB."""
@@ -36,6 +34,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.models.streaming", description=__doc__)
     parser.add_argument("folder", type=Path, help="a saved model of terms")
     parser.add_argument("data", type=Path, help="aspect terms, which are repeated to fill the rows")
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000], help="the sizes of file to time")
     args = parser.parse_args()
     keep_freed_memory()
     examples, (network, tokenizer) = read_examples(args.data), restore(args.folder, "auto")
@@ -49,7 +48,7 @@ def main() -> None:
         return 3 * len(encoded) / (clock() - start)
 
     lines = []
-    for rows in _ROWS:
+    for rows in args.rows:
         with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             with (source := Path(scratch, "in.csv")).open("w", encoding="utf-8", newline="") as file:
                 cells = ((one.text, one.aspect, one.start, one.end) for one in islice(cycle(examples), rows))

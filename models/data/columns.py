@@ -51,13 +51,15 @@ def find_header(rows: Sequence[Sequence[Any]], reading: Reading, surely_a_table:
     """The likeliest of a file's first rows that names a text column."""
     found: list[Header] = []
     counts = [filled(row) for row in rows]
+    # pandas leaves its first column unnamed.
+    widths = [count + (not filled(row[:1]) and filled(row[1:2])) for row, count in zip(rows, counts, strict=True)]
     for index, row in enumerate(rows):
         names = [as_text(cell) for cell in row]
         if not _matches(names, "text", reading):
             continue
         roles = sum(bool(_matches(names, role, reading)) for role in _LISTED)
         # A row of data is no wider than its header, whatever its cells say.
-        if any(counts[index] <= counts[header.row] > 1 for header in found):
+        if any(widths[index] <= widths[header.row] > 1 for header in found):
             continue
         # With one usual name, a later row may well be data: a review that reads "Nice, comment", or a cell "review".
         if roles == 1 and any(counts[:index]):

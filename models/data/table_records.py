@@ -60,11 +60,11 @@ def _arrangement(table: Table, source: Source, reading: Reading) -> Annotate | N
     sample, aspect = _sample(table), find_column(table, "aspect", reading)
     if (nested := _find_lists(table, sample, source.roles["text"], aspect, reading)) is not None:
         return _nested(table, source, nested, reading)
-    if (label := find_column(table, "label", reading)) is not None:
-        source.roles["label"] = label
+    label = find_column(table, "label", reading)
+    source.roles |= {role: at for role, at in (("aspect", aspect), ("label", label)) if at is not None}
     source.has_labels = label is not None
     if aspect is not None:
-        return _flat(table, source, aspect, label, reading)
+        return _flat(table, aspect, label, reading)
     # A rare category may be blank in all of the sample.
     rows = (cells for _, cells in table if not isinstance(cells, MalformedCells)) if reading.task == "acsa" else sample
     if categories := _find_categories(table, rows, set(source.roles.values()), reading):
@@ -84,8 +84,7 @@ def _sample(table: Table) -> Sample:
     return rows
 
 
-def _flat(table: Table, source: Source, aspect: int, label: int | None, reading: Reading) -> Annotate:
-    source.roles["aspect"] = aspect
+def _flat(table: Table, aspect: int, label: int | None, reading: Reading) -> Annotate:
     span_columns = find_span(table, reading)
     ordinal = find_column(table, "ordinal", reading) if reading.task == "atsa" else None
 

@@ -1,6 +1,5 @@
 """A saved model: one folder of JSON and safetensors. Its JSON is checked before torch is imported, which is slow."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -56,9 +55,10 @@ def restore(folder: Path, backend: str, device: str = "cpu") -> tuple["Network",
     network = _read_network(folder, config, backend, device)
 
     from ..networks.runtime import check_network
+    from .weight_checks import check_weights
 
     if SUMS not in config:
-        _check_weights(folder, network)
+        check_weights(folder / WEIGHTS, network)
     check_network(network, tokenizer)
     return network, tokenizer
 
@@ -71,20 +71,6 @@ def check_whole(folder: Path, config: dict[str, Any]) -> None:
 
 def _signed_files(config: dict[str, Any]) -> tuple[str, str]:
     return TOKENIZER if config.get("transformer") else VOCABULARY, WEIGHTS
-
-
-def _check_weights(folder: Path, network: "Network") -> None:
-    """What can be told without a checksum: training leaves no weight that is not finite, and no matrix of zeros."""
-    from ..networks.encoders import BERT_FAMILY
-
-    familiar = not network.config.transformer or network.config.transformer["model_type"] in BERT_FAMILY
-    for name, weight in network.named_parameters():
-        least, most = map(float, weight.detach().aminmax())
-        zeroed = least == most == 0 and weight.dim() > 1 and (familiar or not name.startswith("encoder."))
-        zeroed &= ".pooler." not in name  # It is never trained.
-        if zeroed or not math.isfinite(most - least):
-            cause = "all zeros" if zeroed else "not finite"
-            raise InputError(f"{folder / WEIGHTS}: the file is damaged: {name} is {cause}; copy it again")
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .tokenizer import Tokenizer
 
 _TEXTS, _CHARACTERS = 200, 500  # Of a sample
+_LEAST_RATIO = 2 / 3  # Of the share that was known in training
 _USUAL_SHARE = 0.85  # For a model of format 1, which does not record its own
 
 
@@ -17,14 +18,14 @@ def sampling_step(texts: int) -> int:
 def count_known(tokenizer: Tokenizer, texts: Iterable[str]) -> tuple[int, int]:
     """The words that have a vector or a word piece of their own, and all the words."""
     words = Counter(word for text in texts for word, _ in tokenizer.split(text[:_CHARACTERS]) if word[0].isalpha())
-    known = (word for word in words if any(len(tokenizer.word_ids(form)) == 1 for form in {word, word.lower()}))
+    known = (word for word in words if tokenizer.knows(word) or tokenizer.knows(word.lower()))
     return sum(words[word] for word in known), words.total()
 
 
 def few_known_words(tokenizer: Tokenizer, texts: Iterable[str], in_training: float | None, least: int) -> str | None:
     """A warning, if there are at `least` that many words, and the model knows far fewer than it did in training."""
     known, total = count_known(tokenizer, texts)
-    if total < least or known / total >= 0.6 * (_USUAL_SHARE if in_training is None else in_training):
+    if total < least or known / total >= _LEAST_RATIO * (_USUAL_SHARE if in_training is None else in_training):
         return None
     against = "" if in_training is None else f", against {in_training:.0%} of its training data's"
     return (

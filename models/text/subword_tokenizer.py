@@ -6,16 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import regex
 import tokenizers
 from tokenizers import pre_tokenizers
 
 from ..errors import AspectTooLongError, InputError
 from ..examples import Example
-from .segmentation import Word, split_words
+from .segmentation import Word, runs_on, split_words
 from .tokenizer import MARKERS, Encoded, Tokenizer, category_words, nearest_tokens
 
 TOKENIZER = "tokenizer.json"
 _STAND_IN = "?"  # For a mention of which the tokenizer keeps nothing, such as a zero-width space
+_SPACES = ("▁", "Ġ")  # Sentencepiece's, and byte-level BPE's
+_SOUND = regex.compile(r"[\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}ー]")  # Kana, Thai and its kin
 
 
 def keep_special_tokens_as_text(pieces: tokenizers.Tokenizer) -> None:
@@ -100,6 +103,19 @@ class SubwordTokenizer(Tokenizer):
         # After a space, as it would be inside a sentence
         ids: list[int] = self._pieces.encode(f" {word}", add_special_tokens=False).ids
         return [piece for piece in ids if piece not in self._added]
+
+    def knows(self, word: str) -> bool:
+        if not runs_on(word):
+            return super().knows(word)
+        if _SOUND.match(word) and not self._has_words_of_sounds:  # An English vocabulary has the letters alone.
+            return False
+        return sum(self._pieces.id_to_token(piece) not in _SPACES for piece in self.word_ids(word)) == 1
+
+    @cached_property
+    def _has_words_of_sounds(self) -> bool:
+        decoder = self._pieces.decoder
+        pieces = (decoder.decode([piece]) if decoder else piece for piece in self._pieces.get_vocab())
+        return any(len(_SOUND.findall(piece)) > 1 for piece in pieces if not piece.isascii())
 
     @cached_property
     def _added(self) -> set[int]:

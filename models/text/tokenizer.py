@@ -40,6 +40,10 @@ class Tokenizer(ABC):
     def word_ids(self, word: str) -> list[int]:
         """The word's rows in the encoder's table; none if it is unknown."""
 
+    def knows(self, word: str) -> bool:
+        """Whether the word has a row of its own."""
+        return len(self.word_ids(word)) == 1
+
     @abstractmethod
     def contents(self) -> object:
         """Its words or pieces by row, as JSON can hold them."""

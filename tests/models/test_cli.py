@@ -137,6 +137,7 @@ def test_the_demo_tells_two_aspects_apart(capsys):
     [
         ("heads=1000000000000", "heads must be at most"),
         ("iterations=1000000000", "iterations must be at most"),
+        ("batch_size=1000000000", "batch_size must be at most"),
         (f"max_tokens={10**30}", "max_tokens must be at most"),
         (f"learning_rate={10**400}", "learning_rate must be at most"),
         ("window=" + "[" * 100_000, "window must be a whole number"),

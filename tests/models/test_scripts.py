@@ -3,17 +3,21 @@
 import unicodedata
 
 import pytest
+import tokenizers
 from absacap_models import read_examples
 from absacap_models.settings import Settings
+from absacap_models.text.coverage import few_known_words
 from absacap_models.text.mentions import find_mentions, is_term
 from absacap_models.text.segmentation import split_words
+from absacap_models.text.subword_tokenizer import SubwordTokenizer
 from absacap_models.text.vocabulary import Vocabulary
 from absacap_models.text.word_tokenizer import Format1WordTokenizer, WordTokenizer
 from absacap_models.training.pretrained import read_pretrained
+from huggingface_hub import hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from .support import FILES, term
+from .support import FILES, MINI_LM, term
 
 
 @pytest.mark.parametrize(
@@ -103,3 +107,19 @@ def test_words_cover_the_text_in_order_and_a_text_mentions_itself(text):
     spans = [span for _, span in split_words(text, is_known=lambda word: len(word) == 2)]
     assert "".join("".join(text[start:end] for start, end in spans).split()) == "".join(text.split())
     assert all(is_term(text, span, text) for span in find_mentions(text, text))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("encoder", "warns"), [(MINI_LM, True), ("FacebookAI/xlm-roberta-base", False)])
+def test_an_english_encoder_warns_of_other_languages_and_a_multilingual_one_does_not(encoder, warns):
+    pieces = tokenizers.Tokenizer.from_file(hf_hub_download(encoder, "tokenizer.json"))
+    tokenizer = SubwordTokenizer(pieces, 128, markers=False)
+    assert not few_known_words(tokenizer, ["The battery died after a week"], 0.9, least=5)
+    for text in (
+        "aplikasi ini sangat buruk dan sering gagal",
+        "这家店的面条很好吃，服务员态度很差",
+        "とてもおいしかったですが、スタッフがつめたい",
+        "อาหารอร่อยมากแต่บริการช้า",
+        "배터리가 하루 종일 갑니다",
+    ):
+        assert bool(few_known_words(tokenizer, [text], 0.9, least=5)) == warns, text

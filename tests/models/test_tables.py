@@ -12,7 +12,9 @@ import pyarrow.parquet
 import pytest
 from absacap_models import InputError, read_examples
 from absacap_models.cli import main
+from absacap_models.data.data_file import DataFile
 from absacap_models.data.formats import open_source
+from absacap_models.data.formats.delimited import _parse
 from absacap_models.data.table import Reading
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -240,6 +242,18 @@ def test_an_unnamed_column_that_fills_late_is_kept():
 def test_a_tsv_that_was_written_without_quoting_keeps_its_rows(saved):
     rows = [["id", "text"], ["1", '"Wow" is all'], ["2", '"Never again'], ["3", "fine"], ["4", 'a screen of 15"']]
     assert cells_of(saved("\n".join(map("\t".join, rows)))) == rows
+
+
+def test_a_first_row_that_says_a_usual_name_is_data(saved):
+    table = [["", "text"], ["0", "Content"], ["1", "Good"]]
+    assert cells_of(saved(delimited(table))) == table
+
+
+def test_rows_of_stray_quotes_are_each_read_a_few_times_only(saved):
+    rows = [["size", "text"], *[['15"', '"Never again']] * 100]
+    path = saved("\n".join(map("\t".join, rows)))
+    assert cells_of(path) == rows
+    assert sum(len(record.lines) for record in _parse(DataFile(path, None), "\t", False)) < 4 * len(rows)
 
 
 CELL = st.lists(st.sampled_from([*',;\t|"\n\r a', "review", "label", "$T$", "\u2028"]), max_size=6).map("".join)

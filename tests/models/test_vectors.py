@@ -91,7 +91,7 @@ def test_one_bad_entry_is_skipped_and_counted(tmp_path, entry, message):
     ("name", "words", "skipped"),
     [("spaced-number-word.vec", "the soup US$\xa05 was", 1), ("truncated-word.vec", "the soup was cold good", 1)],
 )
-def test_published_files_faults(name, words, skipped):
+def test_bad_entries_of_the_kinds_that_published_files_have(name, words, skipped):
     vocabulary, table, note = read_vectors(FILES / name, 100, ())
     assert (vocabulary.words, table.shape[1]) == (words.split(" "), 8)
     assert f"skipped {skipped} bad" in note

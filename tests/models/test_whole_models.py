@@ -76,6 +76,23 @@ def test_damage_to_a_model_without_checksums_is_an_error_too(tmp_path, saved, er
     assert not list(tmp_path.glob("out.*"))
 
 
+def test_a_hole_in_the_word_vectors_of_a_model_without_checksums_is_found(tmp_path):
+    copy, rows = shutil.copytree(FORMAT_1 / "abascap-glove", tmp_path / "model"), 100_000
+    config, words = (json.loads((copy / name).read_text("utf-8")) for name in ("config.json", "vocabulary.json"))
+    config["vectors"]["rows"] += rows
+    (copy / "config.json").write_text(json.dumps(config))
+    (copy / "vocabulary.json").write_text(json.dumps({"words": words["words"] + [*map(str, range(rows))]}))
+    weights = {name: weight.clone() for name, weight in load_file(copy / "model.safetensors").items()}
+    table = weights["encoder.frozen"] = torch.cat([weights["encoder.frozen"], torch.ones(rows, 8)])
+    table[-1000:-100] = 0  # A file of vectors may have some of its own.
+    save_file(weights, copy / "model.safetensors")
+    assert load(copy).predict(["soup"], ["soup"])[0].status == "ok"
+    table[20_000:90_000] = 0
+    save_file(weights, copy / "model.safetensors")
+    with pytest.raises(InputError, match=r"damaged: encoder\.frozen has a megabyte of zeros"):
+        load(copy)
+
+
 def test_a_model_that_was_not_published_is_an_error_and_its_checkpoints_stay(inputs, tmp_path, monkeypatch, capsys):
     monkeypatch.delattr(trainer._Saves, "on_save")
     assert main(train_command(inputs, tmp_path, epochs=1)) == 1

@@ -76,10 +76,14 @@ def _parse(file: DataFile, separator: str, spaced: bool, skip: int = 0) -> Itera
     lines, number = islice(file.lines(), skip, None), skip + 1
     again: deque[str] = deque()
     taken: list[str] = []
+    spanning_error = ""
 
     def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
+        while line := again.popleft() if (is_repeated := bool(again)) else next(lines, ""):
             taken.append(line)
+            # These lines were just read from inside a quote, and failed. Trying each time would take quadratic time.
+            if is_repeated and len(taken) > 1:
+                raise csv.Error(spanning_error)
             yield line
 
     while True:
@@ -91,6 +95,7 @@ def _parse(file: DataFile, separator: str, spaced: bool, skip: int = 0) -> Itera
             return
         except csv.Error as error:
             yield _Parsed(number, _split(taken[0], separator), taken, error)
+            spanning_error = str(error) if len(taken) > 1 else spanning_error
             again.extendleft(reversed(taken[1:]))
             number, taken = number + 1, []
 
@@ -170,7 +175,7 @@ class _Body:
         )
 
     def _with_bad_quote(self, record: _Parsed, error: csv.Error) -> list[str]:
-        """A fault that ends with its line spoils only that. Otherwise, where the next row starts is a guess."""
+        """A bad quote that ends with its line spoils only that. Otherwise, where the next row starts is a guess."""
         ends_with_line = len(record.lines) == 1 and record.lines[0].count('"') % 2 == 0
         if len(record.cells) == self.width and (ends_with_line or self._quotes_are_rare):
             self.note("some of its quotes do not enclose cells, so those are read as text")
