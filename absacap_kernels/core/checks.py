@@ -82,7 +82,9 @@ def check_devices(names: Sequence[str], tensors: Sequence[Any]) -> None:
 def check_dtypes_agree(names: Sequence[str], tensors: Sequence[Any]) -> None:
     dtype = tensors[0].dtype
     for name, tensor in zip(names, tensors, strict=False):
-        if tensor is not None and tensor.dtype != dtype and not autocast_enabled(tensor.device):
+        if tensor is None or tensor.dtype == dtype or (tensor.dtype == torch.float32 and not tensor.dim()):
+            continue  # a scalar may be float32, as in torch's own ops
+        if not autocast_enabled(tensor.device):
             raise TypeError(
                 f"{name} has dtype {tensor.dtype}; expected {dtype}, like {names[0]} "
                 "(dtypes may differ only under autocast)"

@@ -8,6 +8,7 @@ from ..core.description import Noise, NoOptions
 from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..reference.guided_routing import guided_routing as reference
+from ..reference.precision import working
 from .routing import sample_mask
 
 
@@ -56,7 +57,7 @@ def guided_routing(
     """
     if not isinstance(scale, Tensor):
         check_tensor("x", x, FLOATS)
-        scale = x.new_ones(()) * check_finite("scale", scale)
+        scale = working(x.new_ones(())) * check_finite("scale", scale)  # float16 ends at 65504
     result: Tensor = _OP(backend, (x, aspect, guide, w_aspect, w_guide, scale, keep, mask), NoOptions())
     return result
 

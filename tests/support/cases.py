@@ -130,6 +130,51 @@ def _pass_cases():
     return cases
 
 
+def _trained_cases():
+    """Random values cancel, and trained ones do not. Long sums of like terms show a running sum's error."""
+    small = {
+        "squash": "B3 I40 D9",
+        "prediction_vectors": "B3 I40 K6 H7 J3 D5",
+        "dynamic_routing": "B3 I40 J3 D5",
+        "dual_routing": "B3 I40 K6 H7 J3 D5",
+        "dense_routing": "B3 I40 K6 J3 D5",
+        "guided_routing": "B3 n40 J3 D9",
+        "pooled_attention": "B2 N2 m5 n40 d9",
+        "margin_loss": "B40 J3 D5",
+    }
+    cases = []
+    for values in ("coherent", "saturated"):
+        cases += [_case(op, values, sizes, values=values) for op, sizes in small.items()]
+        cases.append(_case("local_context_mask", values, "B3 n13 d5", window=2, values=values))
+        cases.append(_case("routing_pass", values, small["dense_routing"], kind="dense", extras="query", values=values))
+    equal, coherent = {"values": "equal", "large": True}, {"values": "coherent", "large": True}
+    return [
+        *cases,
+        _case(
+            "dual_routing",
+            "saturated-masked",
+            "B4 I40 K6 J3 D5",
+            mask="holes",
+            return_coupling=True,
+            values="saturated",
+        ),
+        _case("dynamic_routing", "many-equal-capsules", "B1 I46080 J2 D8", rule="sabour", **equal),
+        _case("dual_routing", "many-equal-capsules", "B1 I200000 K4 J3 D8", **equal),
+        _case("dense_routing", "many-equal-capsules", "B1 I46080 K2 J2 D4", **equal),
+        _case(
+            "routing_pass",
+            "many-like-capsules",
+            "B1 I46080 J2 D4",
+            kind="given",
+            extras="query",
+            softmax_over="inputs",
+            **coherent,
+        ),
+        _case("guided_routing", "many-like-tokens", "B1 n30000 J2 D6", **coherent),
+        _case("pooled_attention", "many-like-values", "B1 N1 m4 n20000 d8", **coherent),
+    ]
+
+
 CASES = [
     _case("squash", "defaults", "B4 I9 D16"),
     _case("squash", "ragged", "B4 I7 D5", c=1.0, core=True),
@@ -177,6 +222,7 @@ CASES = [
         ]
     ),
     *_pass_cases(),
+    *_trained_cases(),
     _case("local_context_mask", "ragged", "B4 n13 d5", window=2, core=True),
     _case("local_context_mask", "whole-vectors", "B9 n16 d32", window=3),
     _case("local_context_mask", "window-0", "B9 n7 d3", window=0),

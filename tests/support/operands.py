@@ -35,6 +35,7 @@ _VOTE_AXES = {
     "pose": {"pose": "BIab", "weight": "IJbc"},
 }
 _EXTRA_AXES = {"offset": "ID", "query": "BJD", "precision": "BJD", "gate": "BI", "bias": "JD"}
+_SATURATING = {"x": 6, "v": 2, "u_hat": 3, "w_out": 3, "weight": 6, "query": 3, "q": 6, "w_aspect": 5, "w_guide": 5}
 OPS = ("squash", *_FLOAT_AXES, "routing_pass")
 
 
@@ -72,6 +73,8 @@ class Case:
         mask: "holes", "padding" or None. With three samples or more, sample 1 is wholly masked.
         prior: Its axes, if there is one. "1" is an axis that broadcasts.
         extras: Which of offset, query, precision, gate and bias it has, as words.
+        values: "coherent" gives a sample's capsules or tokens a large common part, as training does, and "equal" makes
+            them the same. "saturated" makes the logits large. Otherwise they are independent noise.
         keep: Whether guided_routing gets a multiplier, with zeros in it.
         core: Also goes through the promises that cost too much to test on every case.
         large: There to reach threads and cache blocks, and too slow for a target that is interpreted.
@@ -84,6 +87,7 @@ class Case:
     mask: str | None = None
     prior: str | None = None
     extras: str = ""
+    values: str = "noise"
     multi_hot: bool = False
     keep: bool = False
     core: bool = False
@@ -95,7 +99,7 @@ class Case:
             object.__setattr__(self, "options", self.options | {"outputs": self.sizes["J"]})
 
     def __repr__(self):
-        optional = f"mask={self.mask}, prior={self.prior}, extras={self.extras!r}"
+        optional = f"mask={self.mask}, prior={self.prior}, extras={self.extras!r}, values={self.values!r}"
         return f"Case({self.op}, {self.sizes}, {self.options}, {optional}, seed={self.seed})"
 
     def shape(self, axes):
@@ -168,9 +172,22 @@ class Case:
         tensors = {}
         for name, axes in self.floats.items():
             values = torch.randn(self.shape(axes), generator=generator)
-            tensors[name] = _spread(self, name, values).to(dtype)
+            tensors[name] = _spread(self, name, _shaped(self, name, axes, values)).to(dtype)
         tensors = {name: tensor.to(device) for name, tensor in (tensors | _constants(self, generator)).items()}
         return tensors | self.absent
+
+
+def _shaped(case, name, axes, noise):
+    """Applies `case.values`."""
+    if case.values == "saturated":
+        return noise * _SATURATING.get(name, 1)
+    summed = [axis for axis, letter in enumerate(axes) if letter in "In" or (letter, case.op) == ("B", "margin_loss")]
+    if case.values == "noise" or not summed or name in ("k", "prior"):
+        return noise
+    common = noise.narrow(summed[0], 0, 1)
+    if name == "v" and case.op == "pooled_attention":
+        return noise + 3
+    return common.expand_as(noise).clone() if case.values == "equal" else common + noise / 2
 
 
 def _spread(case, name, noise):

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "../simd/simd.h"
+#include "../simd/long_sums.h"
 
 namespace absacap::ISA {
 
@@ -170,6 +170,15 @@ inline void gemm(Index rows, Index columns, Index depth, Left a, Right b, Produc
 // The same for operands of any size, in blocks that fit in the caches.
 inline void blocked_gemm(Index rows, Index columns, Index depth, Left a, Right b, Product c, Mode mode = assign) {
   constexpr Index kRowBlock = 120, kColumnBlock = 384, kDepthBlock = 128;
+  if (depth > 2 * kShortSums * kDepthBlock) {  // in halves, as in long_sums.h
+    const Index half = depth / 2;
+    const Buffer second(rows * columns);
+    blocked_gemm(rows, columns, half, a, b, c, mode);
+    a.data += half * a.depth_stride, b.data += half * b.stride;
+    blocked_gemm(rows, columns, depth - half, a, b, {second, columns});
+    for (Index r = 0; r < rows; ++r) add_scaled(c.data + r * c.stride, second + r * columns, columns);
+    return;
+  }
   for (Index n = 0; n < columns; n += kColumnBlock) {
     for (Index k = 0; k < depth; k += kDepthBlock) {
       for (Index m = 0; m < rows; m += kRowBlock) {

@@ -19,6 +19,7 @@ struct LargeProduct {
       for (Index r = 0; r < rows; ++r) bias ? copy(c.row(r), bias, columns) : fill(c.row(r), columns, 0);
     }
     if (rows == 0 || columns == 0 || depth == 0) return;
+    if (depth > 4 * kShortSums * kBlockDepth) return run_in_halves(threads);
     // Work is counted block by block, then strip by strip, so that a narrow last block weighs less.
     const Index width = round_up(even_share(columns, kBlockColumns), kPanelColumns),
                 strips = ceil_div(rows, kPanelRows);
@@ -43,6 +44,16 @@ struct LargeProduct {
   static constexpr Index kGroupStrips = 8, kGroupRows = kGroupStrips * kPanelRows;
 
   static Index even_share(Index total, Index most) { return ceil_div(total, ceil_div(total, most)); }
+
+  // As in long_sums.h.
+  void run_in_halves(int threads) const {
+    const Index half = depth / 2;
+    const Buffer second(rows * columns);
+    LargeProduct{rows, columns, half, a, b, c, bias, mode}.run(threads);
+    const Matrix rest_of_a = a.transposed().below(half).transposed();
+    LargeProduct{rows, columns, depth - half, rest_of_a, b.below(half), {second, columns}}.run(threads);
+    for (Index r = 0; r < rows; ++r) add_scaled(c.row(r), second + r * columns, columns);
+  }
 
   void run_block(Index top, Index bottom, Index left, Index width) const {
     const Index deepest = even_share(depth, kBlockDepth);
@@ -100,13 +111,10 @@ struct LargeProduct {
 inline void sum_rows(int threads, float* to, Matrix from, Index rows, Index columns) {
   Split(threads, ceil_div(columns, 16), 16 * kWorkPerFloat * rows).run([&](Index begin, Index end) {
     const Index left = 16 * begin, width = std::min(16 * end, columns) - left;
-    const Buffer part(width);
-    fill(to + left, width, 0);
-    for (Index first = 0; first < rows; first += 64) {  // a sum of short sums keeps its precision
-      fill(part, width, 0);
-      for (Index r = first; r < std::min(first + 64, rows); ++r) add_scaled(part, from.row(r) + left, width);
-      add_scaled(to + left, part, width);
-    }
+    sum_in_halves(to + left, width, 0, rows, 4 * kShortSums, [&](Index first, Index last, float* sum) {
+      fill(sum, width, 0);
+      for (Index r = first; r < last; ++r) add_scaled(sum, from.row(r) + left, width);
+    });
   });
 }
 

@@ -1,9 +1,9 @@
 // A block of a product's right operand, packed so that a register tile reads it from start to end.
 #pragma once
 
-#include "gemm.h"
 #include "../simd/parallel.h"
 #include "../simd/shuffles.h"
+#include "gemm.h"
 
 namespace absacap::ISA {
 
@@ -16,6 +16,11 @@ struct Matrix {
 
   float* row(Index r) const { return data + (listed ? listed[r] : r) * stride; }
   Matrix transposed() const { return {data, stride, listed, !is_transposed}; }
+  // Without the matrix's first rows, which are columns of memory if it is transposed.
+  Matrix below(Index rows) const {
+    if (is_transposed) return {data + rows, stride, listed, true};
+    return listed ? Matrix{data, stride, listed + rows} : Matrix{data + rows * stride, stride};
+  }
 };
 
 // The fastest tile is this tall and this wide.

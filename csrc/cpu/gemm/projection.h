@@ -65,7 +65,7 @@ struct Projection {
       const Index size = K * H;
       const Window weights(w, capsules * size), grad_weights(grad_w, capsules * size);
       const Buffer staged(samples * p_stride), transposed(grad_p && B >= kFewestToTranspose ? capsules * size : 0);
-      for_blocks(begin, end, [&](Index i, Index count, Index b, Index rows) {
+      const auto differentiate = [&](Index i, Index count, Index b, Index rows, float* sum, Mode mode) {
         const float* g = grad_q + b * q_stride + i * H;
         if (grad_p) {
           const bool direct = grad_p.is_float32();
@@ -85,11 +85,20 @@ struct Projection {
         }
         if (grad_w) {
           stage_p(staged, b, rows, i, count);
-          gemm(K, H, rows, {staged, 1, p_stride, K}, {g, q_stride, H}, {grad_weights.slot(i * size), H, size},
-               b ? add : assign, count);
-          if (b + rows == B) grad_weights.flush(i * size, count * size);
+          gemm(K, H, rows, {staged, 1, p_stride, K}, {g, q_stride, H}, {sum, H, size}, mode, count);
         }
-      });
+      };
+      for (Index i = begin; i < end; i += capsules) {
+        const Index count = std::min(capsules, end - i);
+        const auto put = [&](Index first, Index last, float* sum) {
+          for (Index b = first; b < last; b += samples) {
+            differentiate(i, count, b, std::min(samples, last - b), sum, b == first ? assign : add);
+          }
+        };
+        sum_in_halves(grad_w ? grad_weights.slot(i * size) : nullptr, grad_w ? count * size : 0, 0, B,
+                      2 * kShortSums * samples, put);
+        grad_weights.flush(i * size, count * size);
+      }
     });
   }
 };

@@ -14,21 +14,23 @@ inline bool stores_predictions(const Dense& d) {
   return B * (7 * d.K + 64 + 6 * kLanes) < lanes * (9 * d.K + 60);
 }
 
+constexpr Index kLargestGroup = 128;
+
 // A group's û is no larger than the cache or else than the weights, which every group reads.
 inline Index stored_group(const Dense& d) {
-  return std::max(kDenseScratchFloats / (d.r.I * d.r.state), std::min<Index>(d.K, 32));
+  return std::clamp(kDenseScratchFloats / (d.r.I * d.r.state), std::min<Index>(d.K, 32), kLargestGroup);
 }
 
-// Calls visit(samples, vectors) for groups whose scratch is `floats_per_sample`.
-template <class F>
-void for_lane_groups(const Dense& d, Index floats_per_sample, bool narrow, F&& visit) {
+inline Index lane_group(Index floats_per_sample) {
   constexpr Index kBlock = DenseLanes<2>::S;
-  const Index group = std::clamp<Index>(kDenseScratchFloats / floats_per_sample / kBlock, 1, 128 / kBlock) * kBlock;
-  d.r.batch().for_groups(group, [&](Samples s) {
-    // Two vectors share each broadcast, but one wastes fewer lanes on a short group.
-    if (narrow || s.count <= kLanes) return visit(s, std::integral_constant<int, 1>{});
-    visit(s, std::integral_constant<int, 2>{});
-  });
+  return std::clamp<Index>(kDenseScratchFloats / floats_per_sample / kBlock, 1, kLargestGroup / kBlock) * kBlock;
+}
+
+// Calls visit(vectors). Two vectors share each broadcast, but one wastes fewer lanes on a short group.
+template <class F>
+void with_lane_vectors(Samples s, bool narrow, F&& visit) {
+  if (narrow || s.count <= kLanes) return visit(std::integral_constant<int, 1>{});
+  visit(std::integral_constant<int, 2>{});
 }
 
 inline void dense_routing_forward(const Arguments& in) {
@@ -36,10 +38,12 @@ inline void dense_routing_forward(const Arguments& in) {
   if (stores_predictions(d)) {
     return d.r.batch().for_groups(stored_group(d), [&](Samples s) { DenseStored(d, s).forward(); });
   }
-  // With 16 lanes, a pass over one vector of samples stays in L1.
-  for_lane_groups(d, d.r.I * d.K, kLanes == 16, [&](Samples s, auto vectors) {
-    const DenseLanes<vectors> engine(d, s);
-    route_forward(d.r, engine, s);
+  d.r.batch().for_groups(lane_group(d.r.I * d.K), [&](Samples s) {
+    // With 16 lanes, a pass over one vector of samples stays in L1.
+    with_lane_vectors(s, kLanes == 16, [&](auto vectors) {
+      const DenseLanes<vectors> engine(d, s);
+      route_forward(d.r, engine, s);
+    });
   });
 }
 
@@ -50,15 +54,20 @@ inline void dense_routing_backward(const Arguments& in) {
               grad_weight = in.array("grad_weight", {d.weight_count}, optional);
   if (!grad_p && !grad_weight) return;
   const Window weights(grad_weight, d.weight_count);
-  float* const sum = grad_weight ? weights.slot(0) : nullptr;
-  if (stores_predictions(d)) {
-    r.batch().for_groups(stored_group(d), [&](Samples s) { DenseStored(d, s).backward(grad_p, sum); });
-  } else {
-    for_lane_groups(d, r.I * (d.K + gradient_terms(r) * r.J), false, [&](Samples s, auto vectors) {
-      const DenseLanes<vectors> engine(d, s, grad_p, sum);
-      route_backward(r, engine, s);
+  const bool stored = stores_predictions(d);
+  const Index group = stored ? stored_group(d) : lane_group(r.I * (d.K + gradient_terms(r) * r.J));
+  const auto differentiate = [&](Index begin, Index end, float* sum) {
+    Samples{begin, end - begin, in.threads}.for_groups(group, [&](Samples s) {
+      const Mode mode = s.first == begin ? assign : add;
+      if (stored) return DenseStored(d, s).backward(grad_p, sum, mode);
+      with_lane_vectors(s, false, [&](auto vectors) {
+        const DenseLanes<vectors> engine(d, s, grad_p, sum, mode);
+        route_backward(r, engine, s);
+      });
     });
-  }
+  };
+  if (!grad_weight) return differentiate(0, r.B, nullptr);
+  sum_in_halves(weights.slot(0), d.weight_count, 0, r.B, 2 * kShortSums * group, differentiate);
   weights.flush(0, d.weight_count);
 }
 

@@ -3,7 +3,10 @@
 // capsules across the lanes.
 #pragma once
 
+#include <optional>
+
 #include "../gemm/projection.h"
+#include "../routing/dual_in_double.h"
 #include "../routing/tiles.h"
 #include "../simd/softmax.h"
 
@@ -31,6 +34,7 @@ struct Dual : DualVotes {
   }
 
   float* mixture(Index t, Index b) const { return mixtures + (t * r.B + b) * state; }
+  DualInDouble in_double(Index b) const { return {r, *this, w_out_floats, w_out_transposed, b}; }
   Split split(Samples s) const { return Split(s.threads, tiles, 2.0 * tile * state); }
 
   // [samples,J,D] -> [samples,J,H], and back.
@@ -55,7 +59,7 @@ struct DualForward {
   void first_pass(Samples s, float* sums) const {
     for (Index b = s.first; b < s.first + s.count; ++b) {
       float* mixture = d.mixture(0, b);
-      d.split(s).sum(mixture, d.H, [&](Index begin, Index end, float* sum) {
+      d.split(s).sum(mixture, d.H, kShortSums, [&](Index begin, Index end, float* sum) {
         for_tiles(d.r, d.rows, b, d.tile, begin, end, [&](Tile tile) { add_rows(sum, tile, d.H); });
       });
       for (Index h = 0; h < d.H; ++h) mixture[h] /= d.J;
@@ -71,7 +75,7 @@ struct DualForward {
     for (Index n = 0, b = s.first; n < s.count; ++n, ++b) {
       float* keys = all_keys + n * d.state;
       const float multiplier = scale_down(keys, keys, d.state);
-      d.split(s).sum(d.mixture(t, b), d.state, [&](Index begin, Index end, float* mixture) {
+      d.split(s).sum(d.mixture(t, b), d.state, kShortSums, [&](Index begin, Index end, float* mixture) {
         [[maybe_unused]] const FlushSubnormals flush;
         const Buffer transposed(H * stride), coupling(J * stride);
         for_tiles(d.r, d.rows, b, d.tile, begin, end, [&](Tile tile) {
@@ -84,6 +88,22 @@ struct DualForward {
       });
     }
     d.to_output(sums, d.mixture(t, s.first), s.count);
+  }
+
+  void redo_in_double(Index b) const {
+    const Routing& r = d.r;
+    const DualInDouble exact = d.in_double(b);
+    for (Index t = 0; t < r.passes; ++t) {
+      exact.write_mixtures(d.mixture(t, b), t);
+      exact.write_sums(sums_of(r, t, {b, 1, 1}), t);
+    }
+    write_result(r, {b, 1, 1});
+    if (!r.coupling) return;
+    const Index columns = round_up(r.I, kLanes);
+    const Buffer coupling = Buffer::zeros(d.J * columns);
+    exact.write_logits(coupling, columns, r.passes - 1, 0, r.I);
+    softmax_tile(coupling, nullptr, d.J, columns, columns, kLog2E);
+    write_coupling(r, b, {0, r.I, columns, nullptr}, coupling, columns);
   }
 };
 
@@ -102,7 +122,9 @@ struct DualBackward {
 
   float* grad_rows(Index b, Index i) const { return grad_q + b * d.rows.sample_stride + i * d.H; }
 
-  void pass_backward(Samples s, Index t, const float* output_keys, const float* grad_sums, float* grad_keys) const {
+  // `exact` has a place for each sample.
+  void pass_backward(Samples s, Index t, const float* output_keys, const float* grad_sums, float* grad_keys,
+                     const std::optional<DualInDouble>* exact) const {
     const Index J = d.J, H = d.H, stride = d.stride, state = d.state;
     // Per sample [scaled-down keys; mixtures' gradients; keys]. The first two make the logits and the couplings'
     // gradients, and the last two take couplings and logits' gradients to q's gradient, in one product each.
@@ -114,14 +136,16 @@ struct DualBackward {
     for (Index n = 0, b = s.first; n < s.count; ++n, ++b) {
       float* stack = stacks + n * 3 * state;
       const float multiplier = scale_down(stack, stack + 2 * state, state);
-      d.split(s).sum(grad_middle + n * state, state, [&](Index begin, Index end, float* sum) {
+      d.split(s).sum(grad_middle + n * state, state, kShortSums, [&](Index begin, Index end, float* sum) {
         [[maybe_unused]] const FlushSubnormals flush;
         const Buffer transposed(H * stride), weights(height * stride);
         float* const grad_logits = grad_keys ? weights + J * stride : nullptr;
         for_tiles(r, d.rows, b, d.tile, begin, end, [&](Tile tile) {
           transpose(transposed, stride, tile.rows, H, tile.columns, H);
           gemm(height, tile.columns, H, {stack, H}, {transposed, stride}, {weights, stride});
-          softmax_tile(weights, grad_logits, J, stride, tile.columns, multiplier);
+          if (exact[n]) exact[n]->write_logits(weights, stride, t, tile.first, tile.count);
+          softmax_tile(weights, grad_logits, J, stride, tile.columns, exact[n] ? kLog2E : multiplier);
+          if (exact[n] && grad_logits) recentre(grad_logits, weights, J, stride, tile.columns);
           if (grad_q) {
             gemm(tile.count, H, height, {weights, 1, stride}, {stack + state, H}, {grad_rows(b, tile.first), H},
                  t == r.passes - 1 ? assign : add);
@@ -175,17 +199,40 @@ struct DualBackward {
   }
 };
 
+// The engine for one group of samples.
+class DualBackwardGroup {
+ public:
+  DualBackwardGroup(const DualBackward& all, Samples s) : all_(all), exact_(s.count) {
+    for_large_logits(all.r, s, [&](Index b) { exact_[b - s.first].emplace(all.d.in_double(b)); });
+  }
+
+  void pass_backward(Samples s, Index t, const float* keys, const float* grad_sums, float* grad_keys) const {
+    all_.pass_backward(s, t, keys, grad_sums, grad_keys, exact_.data());
+  }
+  void finish(Samples s, const Trail& trail) const { all_.finish(s, trail); }
+
+ private:
+  const DualBackward& all_;
+  std::vector<std::optional<DualInDouble>> exact_;
+};
+
 inline void dual_routing_forward(const Arguments& in) {
   const Dual d(in);
   if (d.q) d.projection.forward(d.q);
   const DualForward engine{d};
-  d.for_groups([&](Samples s) { route_forward(d.r, engine, s); });
+  d.for_groups([&](Samples s) {
+    route_forward(d.r, engine, s);
+    for_large_logits(d.r, s, [&](Index b) { engine.redo_in_double(b); });
+  });
 }
 
 inline void dual_routing_backward(const Arguments& in) {
   const Dual d(in);
   const DualBackward engine{d};
-  d.for_groups([&](Samples s) { route_backward(d.r, engine, s); });
+  d.for_groups([&](Samples s) {
+    const DualBackwardGroup group(engine, s);
+    route_backward(d.r, group, s);
+  });
   if (engine.grad_w_out) engine.write_grad_w_out();
   if (d.q) d.projection.backward(engine.grad_q, engine.grad_p, engine.grad_w_in);
 }

@@ -167,16 +167,15 @@ class GuidedSample {
   // Fills the gradients of u's and w's logits.
   void differentiate_logits() const {
     multiply(grad_w_, dots_, factors_, J);
-    Vec weighted{};
-    for (Index i = 0; i < count_; i += kLanes) {
+    const Vec weighted = sum_of(0, count_, kLanes, [&](Index i) {
       Vec mean{};
       for (Index at = i; at < J * stride_; at += stride_) mean += load(w_ + at) * load(grad_w_ + at);
       for (Index at = i; at < J * stride_; at += stride_) {
         store(grad_w_ + at, load(coupling_ + at) * (load(grad_w_ + at) - mean));
       }
       store(grad_u_ + i, mean);
-      weighted += load(u_ + i) * mean;
-    }
+      return load(u_ + i) * mean;
+    });
     const float mean = lane_sum(weighted);
     for (Index i = 0; i < count_; i += kLanes) store(grad_u_ + i, load(u_ + i) * (load(grad_u_ + i) - mean));
   }
@@ -248,7 +247,7 @@ inline void guided_routing_backward(const Arguments& in) {
   const Array grad_keep = in.array("grad_keep", {B, g.J, D}, optional);
 
   const Buffer grad_own_keys(B * D), shared(g.state + 1);  // the class keys' gradients, then the scale's
-  g.split().sum(shared, g.state + 1, [&](Index begin, Index end, float* sum) {
+  g.split().sum(shared, g.state + 1, 4 * kShortSums, [&](Index begin, Index end, float* sum) {
     GuidedSample sample(g);
     double scale_sum = 0;
     for (Index b = begin; b < end; ++b) scale_sum += sample.backward(b, grad_x, grad_keep, grad_own_keys + b * D, sum);

@@ -2,8 +2,8 @@
 // Threads split W's rows, so each reads, and writes the gradient of, only its own.
 #pragma once
 
-#include "../simd/dtypes.h"
 #include "../gemm/gemm.h"
+#include "../simd/dtypes.h"
 #include "../simd/rescale.h"
 
 namespace absacap::ISA {
@@ -40,7 +40,7 @@ class KeyMap {
     if (!grad_vectors && !grad_w) return;
     const Index D = D_, count = count_, size = count * D;
     const Buffer grad_squashed(size);
-    split().sum(grad_squashed, size, [&](Index begin, Index end, float* sum) {
+    split().sum(grad_squashed, size, kShortSums * kRows, [&](Index begin, Index end, float* sum) {
       const Window w(w_, kRows * D), out(grad_w, kRows * D);
       for (Index row = begin; row < end; row += kRows) {
         const Index rows = std::min(kRows, end - row), at = row * D;

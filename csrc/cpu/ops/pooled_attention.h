@@ -136,16 +136,22 @@ class PooledHead {
     const float multiplier = kLog2E * scale_;
     const Index stride = stride_;
     float *const begin = weights_ + column, *const end = begin + e_.keys * stride;
-    Vec most[kVectors], total[kVectors] = {}, x[kVectors];
+    Vec most[kVectors], total[kVectors], x[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) most[v] = e_.zeroed ? Vec{} : load(begin + v * kLanes);
     for (float* row = begin; row != end; row += stride) {
       UNROLL for (int v = 0; v < kVectors; ++v) most[v] = larger(most[v], load(row + v * kLanes));
     }
-    for (float* row = begin; row != end; row += stride) {
-      UNROLL for (int v = 0; v < kVectors; ++v) x[v] = (load(row + v * kLanes) - most[v]) * multiplier;
-      exp2_nonpositive(x);
-      UNROLL for (int v = 0; v < kVectors; ++v) store(row + v * kLanes, x[v]), total[v] += x[v];
+    CarriedSum sums[kVectors];
+    for (float* row = begin; row != end;) {
+      Vec run[kVectors] = {};
+      for (const float* stop = row + std::min<Index>(end - row, kShortSums * stride); row != stop; row += stride) {
+        UNROLL for (int v = 0; v < kVectors; ++v) x[v] = (load(row + v * kLanes) - most[v]) * multiplier;
+        exp2_nonpositive(x);
+        UNROLL for (int v = 0; v < kVectors; ++v) store(row + v * kLanes, x[v]), run[v] += x[v];
+      }
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[v].add(run[v]);
     }
+    UNROLL for (int v = 0; v < kVectors; ++v) total[v] = sums[v].total();
     if (e_.zeroed) {
       UNROLL for (int v = 0; v < kVectors; ++v) x[v] = -most[v] * multiplier;
       exp2_nonpositive(x);
@@ -195,12 +201,11 @@ class PooledHead {
     const float scale = scale_;
     for (Index column = 0; column < count; column += kLanes) {
       const Vec share = load(shares_ + column);
-      Vec mean{};
-      for (Index at = column; at < end; at += stride) {
+      const Vec mean = sum_of(column, end, stride, [&](Index at) {
         const Vec weight = load(weights + at) * share;
         store(weights + at, weight);
-        mean += weight * load(grads + at);
-      }
+        return weight * load(grads + at);
+      });
       for (Index at = column; at < end; at += stride) {
         store(grads + at, load(weights + at) * scale * (load(grads + at) - mean));
       }

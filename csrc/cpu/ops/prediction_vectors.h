@@ -62,7 +62,7 @@ inline void prediction_vectors_backward(const Arguments& in) {
   const Buffer grad_q(grad_p || grad_w_in ? u.B * u.q_stride : 0);
   const Buffer weights(u.width * stride), grad_weights(u.width * H);  // both [J·D, H]
   for (Index j = 0; j < u.J; ++j) transpose(weights + j * D * stride, stride, u.w_out_floats + j * H * D, D, H, D);
-  u.split().sum(grad_weights, u.width * H, [&](Index begin, Index end, float* sum) {
+  u.split().sum(grad_weights, u.width * H, kShortSums * u.kBlock, [&](Index begin, Index end, float* sum) {
     const Index block = std::min(u.kBlock, end - begin);
     const Buffer q(block * H);
     const Window grads(u.u_hat, block * u.width);

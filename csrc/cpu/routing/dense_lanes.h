@@ -15,9 +15,9 @@ class DenseLanes {
  public:
   static constexpr Index S = kVectors * kLanes;
 
-  // Backward adds to `grad_weight` unless the group is the first. Either gradient may be absent.
-  DenseLanes(const Dense& d, Samples s, Array grad_p = {}, float* grad_weight = nullptr)
-      : d_(d), s_(s), grad_p_(grad_p), grad_weight_(grad_weight) {
+  // Either gradient may be absent. `mode` is that of the weights'.
+  DenseLanes(const Dense& d, Samples s, Array grad_p = {}, float* grad_weight = nullptr, Mode mode = assign)
+      : d_(d), s_(s), grad_p_(grad_p), grad_weight_(grad_weight), mode_(mode) {
     if (grad_p || grad_weight) weights_ = Buffer(blocks_ * r_.I * terms_ * J * S);
     split().run([&](Index begin, Index end) {
       const Buffer staged(S * kRun * K);
@@ -105,7 +105,7 @@ class DenseLanes {
             }
             if (grad_weight_) {
               gemm(D, K, samples, {grad_u, S, 1, D * S}, {staged, kRun * K, K}, {grad_weight_ + at, K, D * K},
-                   block || s_.first ? add : assign, count);
+                   block ? add : mode_, count);
             }
           }
           if (!grad_p_) continue;
@@ -155,19 +155,11 @@ class DenseLanes {
   // Calls add_up(block, begin, end, sum [J·D, S]) over all capsules and blocks; `total` is [samples, J·D].
   template <class F>
   void sweep(float* total, F&& add_up) const {
-    constexpr Index kChunk = 256;  // a long sum is a sum of short ones, to keep its precision
     const Index size = state * S;
     const Buffer lanes(blocks_ * size);
-    split().sum(lanes, blocks_ * size, [&](Index begin, Index end, float* sum) {
+    split().sum(lanes, blocks_ * size, 8 * kShortSums, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
-      const Buffer chunk_sum(size);
-      for (Index i = begin; i < end; i += kChunk) {
-        for (Index block = 0; block < blocks_; ++block) {
-          fill(chunk_sum, size, 0);
-          add_up(block, i, std::min(i + kChunk, end), chunk_sum);
-          add_scaled(sum + block * size, chunk_sum, size);
-        }
-      }
+      for (Index block = 0; block < blocks_; ++block) add_up(block, begin, end, sum + block * size);
     });
     for (Index block = 0; block < blocks_; ++block) {
       transpose(total + block * S * state, state, lanes + block * size, S, state, samples_in(block));
@@ -283,6 +275,7 @@ class DenseLanes {
   Samples s_;
   Array grad_p_;
   float* grad_weight_;
+  Mode mode_;
   Index blocks_ = ceil_div(s_.count, S), terms_ = gradient_terms(r_);
   Buffer inputs_{blocks_ * r_.I * K * S};  // p as [blocks, I, K, S]
   Buffer weights_;                         // couplings and logits' gradients, [blocks, I, terms, J, S]

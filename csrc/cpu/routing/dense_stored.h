@@ -2,8 +2,8 @@
 // again than to read back. It keeps one group's û in scratch, and routes that as given predictions.
 #pragma once
 
-#include "dense.h"
 #include "../gemm/gemm.h"
+#include "dense.h"
 #include "votes.h"
 
 namespace absacap::ISA {
@@ -24,8 +24,8 @@ class DenseStored {
   Rows rows() const { return {{u_hat_, Type::float32}, stride_, r_.state, s_.first}; }
   void forward() const { route_votes_forward(r_, s_, rows()); }
 
-  // Adds to `grad_weight` unless the group is the first. Either gradient may be absent.
-  void backward(Array grad_p, float* grad_weight) const {
+  // Either gradient may be absent. `mode` is that of the weights'.
+  void backward(Array grad_p, float* grad_weight, Mode mode) const {
     route_votes_backward(r_, s_, rows(), rows());  // û's gradient takes its place
     to_factors(grad_p, grad_weight);
   }
@@ -46,7 +46,7 @@ class DenseStored {
           }
           if (grad_weight) {
             gemm(D, K, s_.count, {u_hat(i, j), 1, stride_, r_.state}, {staged, pitch_, K}, {grad_weight + at, K, size_},
-                 s_.first ? add : assign, count);
+                 mode, count);
           }
         }
         if (grad_p) d_.write_grad_p(grad_p, grad_staged, pitch_, s_, i, count);

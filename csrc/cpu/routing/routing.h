@@ -95,6 +95,12 @@ inline void write_uniform_coupling(const Routing& r, Samples s) {
   }
 }
 
+inline void write_result(const Routing& r, Samples s) {
+  const Window result(r.result, s.count * r.state);
+  rescale_rows(r.squash, result.slot(s.first * r.state), sums_of(r, r.passes - 1, s), nullptr, s.count * r.J, r.D);
+  result.flush(s.first * r.state, s.count * r.state);
+}
+
 template <class Engine>
 void route_forward(const Routing& r, Engine& engine, Samples s) {
   const Index size = s.count * r.state;
@@ -106,9 +112,7 @@ void route_forward(const Routing& r, Engine& engine, Samples s) {
     make_keys(r, s, t, keys, previous_keys);
     engine.pass(s, t, keys, sums_of(r, t, s));
   }
-  const Window result(r.result, size);
-  rescale_rows(r.squash, result.slot(s.first * r.state), sums_of(r, r.passes - 1, s), nullptr, s.count * r.J, r.D);
-  result.flush(s.first * r.state, size);
+  write_result(r, s);
 }
 
 template <class Engine>

@@ -37,7 +37,7 @@ class Votes {
   }
 
   void first_pass(Samples s, float* sums) const {
-    split(s).sum(sums, r_.state, [&](Index begin, Index end, float* sum) {
+    split(s).sum(sums, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) { add_rows(sum, tile, r_.state); });
     });
     for (Index at = 0; at < r_.state; ++at) sums[at] /= r_.J;
@@ -48,7 +48,7 @@ class Votes {
     const float multiplier = scale_down(scaled_down, keys, r_.state);
     // A sample that fits in L2 leaves the memory idle after its first pass.
     const bool fetches_next_sample = t + 1 == r_.passes && r_.I * r_.state <= (1 << 18);
-    split(s).sum(sums, r_.state, [&](Index begin, Index end, float* sum) {
+    split(s).sum(sums, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
       const Buffer coupling(r_.J * tile_);
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
@@ -63,7 +63,7 @@ class Votes {
   void pass_backward(Samples s, Index t, const float* keys, const float* grad_sums, float* grad_keys) const {
     const Buffer scaled_down(r_.state), unused(grad_keys ? 0 : r_.state);
     const float multiplier = scale_down(scaled_down, keys, r_.state);
-    split(s).sum(grad_keys ? grad_keys : unused, r_.state, [&](Index begin, Index end, float* sum) {
+    split(s).sum(grad_keys ? grad_keys : unused, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
         float* coupling = weights(tile.first, coupling_term(r_, t));

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "../team.h"
-#include "buffer.h"
+#include "long_sums.h"
 
 namespace absacap::ISA {
 
@@ -13,6 +13,14 @@ namespace absacap::ISA {
 constexpr double kWorkPerThread = 4096.0 * kLanes;
 // What reading or writing one float is worth.
 constexpr double kWorkPerFloat = 4;
+
+template <class F>
+void sum_runs(float* total, Index count, Index begin, Index end, Index longest, F& add_up) {
+  sum_in_halves(total, count, begin, end, longest, [&](Index first, Index last, float* sum) {
+    fill(sum, count, 0);
+    add_up(first, last, sum);
+  });
+}
 
 // `items` things to do, dealt out to threads in contiguous parts.
 class Split {
@@ -31,16 +39,20 @@ class Split {
     run_parts([&](Index, Index begin, Index end) { work(begin, end); });
   }
 
-  // Calls work(begin, end, sum) for each part, where `sum` is `count` zeros, and adds those up into `total`.
+  // Calls work(begin, end, sum) for runs of at most `longest` items, where `sum` is `count` zeros, and adds those up
+  // into `total`.
   template <class F>
-  void sum(float* total, Index count, F&& work) const {
+  void sum(float* total, Index count, Index longest, F&& work) const {
+    sum_parts(total, count, [&](Index begin, Index end, float* to) { sum_runs(to, count, begin, end, longest, work); });
+  }
+
+  // The same, with a call for each part, which writes its own sum.
+  template <class F>
+  void sum_parts(float* total, Index count, F&& put) const {
     const Index stride = padded(count);
     const Buffer others((parts_ - 1) * stride);
-    run_parts([&](Index part, Index begin, Index end) {
-      float* sum = part ? others + (part - 1) * stride : total;
-      fill(sum, count, 0);
-      work(begin, end, sum);
-    });
+    run_parts(
+        [&](Index part, Index begin, Index end) { put(begin, end, part ? others + (part - 1) * stride : total); });
     for (Index part = 1; part < parts_; ++part) add_scaled(total, others + (part - 1) * stride, count);
   }
 
@@ -81,8 +93,10 @@ class UnevenSplit {
     even().run([&](Index begin, Index end) { work(item_at(begin), item_at(end)); });
   }
   template <class F>
-  void sum(float* total, Index count, F&& work) const {
-    even().sum(total, count, [&](Index begin, Index end, float* sum) { work(item_at(begin), item_at(end), sum); });
+  void sum(float* total, Index count, Index longest, F&& work) const {
+    even().sum_parts(total, count, [&](Index begin, Index end, float* to) {
+      sum_runs(to, count, item_at(begin), item_at(end), longest, work);
+    });
   }
 
  private:

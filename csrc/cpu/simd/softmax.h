@@ -2,7 +2,7 @@
 // so nothing is summed across lanes.
 #pragma once
 
-#include "simd.h"
+#include "long_sums.h"
 
 namespace absacap::ISA {
 
@@ -85,18 +85,28 @@ inline void softmax_tile(float* logits, float* grads, Index J, Index stride, Ind
   }
 }
 
+// Makes each column of the logits' gradients sum to 0 again. Where one coupling is nearly 1, the rounding of the mean
+// is as large as that logit's gradient, and a long key would magnify it.
+inline void recentre(float* grads, const float* couplings, Index J, Index stride, Index columns) {
+  for (Index column = 0; column < columns; column += kLanes) {
+    Vec excess{};
+    for (Index at = column; at < J * stride; at += stride) excess += load(grads + at);
+    for (Index at = column; at < J * stride; at += stride)
+      store(grads + at, load(grads + at) - excess * load(couplings + at));
+  }
+}
+
 // The softmax along one row of `count` logits, in place. The rest of its last vector becomes 0.
 inline void softmax_row(float* logits, Index count) {
   const Index columns = round_up(count, kLanes);
   fill(logits + count, columns - count, -INFINITY);
   const float most = *std::max_element(logits, logits + count);
-  Vec total{};
-  for (Index at = 0; at < columns; at += kLanes) {
+  const Vec total = sum_of(0, columns, kLanes, [&](Index at) {
     Vec x[] = {(load(logits + at) - most) * kLog2E};
     exp2_nonpositive(x);
     store(logits + at, x[0]);
-    total += x[0];
-  }
+    return x[0];
+  });
   const float share = 1 / lane_sum(total);
   for (Index at = 0; at < columns; at += kLanes) store(logits + at, load(logits + at) * share);
 }

@@ -1,0 +1,136 @@
+// One sample of dual routing in double precision, for when its logits are large.
+//
+// A float32 logit of size L is off by about 1e-7·L, and so is a coupling near a tie. With few capsules, one such tie
+// makes most of the gradient, and nothing averages its error out. The logits depend on every step before them, so all
+// of forward is done again. Backward needs only the logits' differences, which float32 holds well.
+#pragma once
+
+#include <vector>
+
+#include "routing.h"
+
+namespace absacap::ISA {
+
+// Calls visit(b) for each sample whose saved sums show few capsules, with winning logits that are large on average.
+template <class F>
+void for_large_logits(const Routing& r, Samples s, F&& visit) {
+  constexpr Index kMostCapsules = 256;
+  constexpr float kLargeLogit = 6;
+  if (r.passes == 1 || r.J == 1 || (r.I > kMostCapsules && !r.mask)) return;
+  const Buffer probes(s.count * r.state);
+  apply_probe(r, probes, sums_of(r, r.passes - 2, s), nullptr, s.count);
+  for (Index n = 0, b = s.first; n < s.count; ++n, ++b) {
+    const Index capsules = r.mask ? r.I - std::count(r.mask + b * r.I, r.mask + (b + 1) * r.I, 0) : r.I;
+    const float *probe = probes + n * r.state, *sums = sums_of(r, r.passes - 1, s) + n * r.state;
+    Vec products{};  // Σ_ij c_ij ⟨û_ij, probe_j⟩
+    for_spans(r.state, [&](auto span) { products += span.get(sums) * span.get(probe); });
+    if (capsules <= kMostCapsules && std::abs(lane_sum(products)) > kLargeLogit * capsules) visit(b);
+  }
+}
+
+class DualInDouble {
+ public:
+  // `w_out` is [J,H,D], and `w_out_transposed` [J,D,H].
+  DualInDouble(const Routing& r, const DualVotes& v, const float* w_out, const float* w_out_transposed, Index b)
+      : r_(r), J(v.J), H(v.H), D(v.D) {
+    project(v, b);
+    std::vector<double> probes(J * D), keys(J * H), coupling(J);
+    for (Index t = 0; t < r.passes; ++t) {
+      double *const mixtures = &mixtures_[t * J * H], *const sums = &sums_[t * J * D];
+      std::fill(keys.begin(), keys.end(), 0);
+      for (Index j = 0; t && j < J; ++j) multiply(&keys[j * H], &probes[j * D], w_out_transposed + j * D * H, D, H);
+      for (Index i = 0; i < r.I; ++i) {
+        if (!r.is_present(b, i)) continue;
+        couple(coupling, keys, t, i);
+        for (Index j = 0; j < J; ++j) multiply(mixtures + j * H, &coupling[j], &q_[i * H], 1, H);
+      }
+      for (Index j = 0; j < J; ++j) multiply(sums + j * D, mixtures + j * H, w_out + j * H * D, H, D);
+      if (!r.accumulate) std::fill(probes.begin(), probes.end(), 0);
+      for (Index j = 0; j < J; ++j) {
+        const double factor = probe_factor(dot(sums + j * D, sums + j * D, D));
+        multiply(&probes[j * D], &factor, sums + j * D, 1, D);
+      }
+    }
+  }
+
+  void write_mixtures(float* to, Index t) const { std::copy_n(&mixtures_[t * J * H], J * H, to); }
+  void write_sums(float* to, Index t) const { std::copy_n(&sums_[t * J * D], J * D, to); }
+  // [J, stride]: those of `count` capsules, less each capsule's largest.
+  void write_logits(float* to, Index stride, Index t, Index first, Index count) const {
+    for (Index j = 0; j < J; ++j) copy(to + j * stride, &logits_[(t * J + j) * r_.I + first], count);
+  }
+
+ private:
+  static constexpr int kHalf = kLanes / 2;
+  using Doubles = Vector<double, kHalf>;
+
+  template <class T>
+  static INLINE Doubles get(const T* from) {
+    Vector<T, kHalf> values;
+    std::memcpy(&values, from, sizeof values);
+    return __builtin_convertvector(values, Doubles);
+  }
+
+  // to [width] += x [depth] · matrix [depth, width]
+  template <class X, class T>
+  static void multiply(double* to, const X* x, const T* matrix, Index depth, Index width) {
+    Index at = 0;
+    for (; at + 4 * kHalf <= width; at += 4 * kHalf) {
+      Doubles sums[4];
+      std::memcpy(sums, to + at, sizeof sums);
+      for (Index k = 0; k < depth; ++k) {
+        UNROLL for (int v = 0; v < 4; ++v) sums[v] += double(x[k]) * get(matrix + k * width + at + v * kHalf);
+      }
+      std::memcpy(to + at, sums, sizeof sums);
+    }
+    for (Index k = 0; at < width && k < depth; ++k) {
+      for (Index column = at; column < width; ++column) to[column] += double(x[k]) * matrix[k * width + column];
+    }
+  }
+
+  static double dot(const double* a, const double* b, Index width) {
+    Doubles products{};
+    double sum = 0;
+    Index at = 0;
+    for (; at + kHalf <= width; at += kHalf) products += get(a + at) * get(b + at);
+    for (; at < width; ++at) sum += a[at] * b[at];
+    UNROLL for (int lane = 0; lane < kHalf; ++lane) sum += products[lane];
+    return sum;
+  }
+
+  double probe_factor(double square) const {
+    if (r_.probe == Probe::raw || square == 0) return 1;
+    return r_.probe == Probe::unit ? 1 / std::sqrt(square) : r_.squash.factor(std::sqrt(square), square, 0.0);
+  }
+
+  void project(const DualVotes& v, Index b) {
+    const Window p(v.p, v.K), w_in(v.w_in, v.K * H);
+    for (Index i = 0; i < r_.I; ++i) {
+      if (!r_.is_present(b, i)) continue;
+      const float* capsule = p.read((b * r_.I + i) * v.K, v.K);
+      if (v.w_in) multiply(&q_[i * H], capsule, w_in.read(i * v.K * H, v.K * H), v.K, H);
+      if (!v.w_in) std::copy_n(capsule, H, &q_[i * H]);
+    }
+  }
+
+  void couple(std::vector<double>& coupling, const std::vector<double>& keys, Index t, Index i) {
+    if (t == 0) return std::fill(coupling.begin(), coupling.end(), 1.0 / J);
+    for (Index j = 0; j < J; ++j) coupling[j] = dot(&q_[i * H], &keys[j * H], H);
+    const double most = *std::max_element(coupling.begin(), coupling.end());
+    double total = 0;
+    for (Index j = 0; j < J; ++j) {
+      const double logit = std::max(coupling[j] - most, -200.0);
+      logits_[(t * J + j) * r_.I + i] = static_cast<float>(logit);
+      total += coupling[j] = std::exp(logit);
+    }
+    for (double& share : coupling) share /= total;
+  }
+
+  const Routing& r_;
+  const Index J, H, D;
+  std::vector<double> q_ = std::vector<double>(r_.I * H), mixtures_ = std::vector<double>(r_.passes * J * H),
+                      sums_ = std::vector<double>(r_.passes * J * D);
+  std::vector<float> logits_ = std::vector<float>(r_.passes * J * r_.I);
+};
+
+}  // namespace absacap::ISA

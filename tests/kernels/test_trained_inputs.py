@@ -1,0 +1,80 @@
+"""Accuracy on what training makes: batches of like samples, and near ties between large logits."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from absacap_kernels import CapsuleRouting, guided_routing, squash
+from absacap_kernels.layers import linear
+
+from ..support.cases import find
+from ..support.driver import FLOAT32, Truth, error, over, run, upstream_for
+
+LONG_BATCHES = [
+    find("prediction_vectors", "ones").resized(B=50_000, I=2, K=3, H=3, J=2, D=3),
+    find("dual_routing", "defaults").resized(B=50_000, I=2, K=3, H=3, J=2, D=3),
+    find("dense_routing", "defaults").resized(B=50_000, I=2, K=3, J=2, D=3),
+    replace(find("dense_routing", "defaults").resized(B=10_000, I=2, K=64, J=2, D=2), name="stored"),
+    find("routing_pass", "dense-defaults").resized(B=50_000, I=2, K=3, J=2, D=3),
+    find("guided_routing", "defaults").resized(B=30_000, n=3, J=2, D=4),
+    find("margin_loss", "defaults").resized(B=200_000),
+]
+
+
+def _native(target):
+    return target.backend == "cpu" and not target.marks
+
+
+def _fast(target):
+    return _native(target) or target.backend == "portable" or target.device != "cpu"
+
+
+def _same_for_all(output):
+    return upstream_for(output[:1]).expand_as(output).contiguous() if output.dim() else upstream_for(output)
+
+
+@pytest.mark.slow
+@over(LONG_BATCHES, FLOAT32, where=_fast)
+def test_the_weights_gradients_over_many_equal_samples(target, case, dtype):
+    inputs = case.inputs()
+    inputs |= {name: inputs[name][:1].expand_as(inputs[name]) for name, axes in case.axes.items() if axes[:1] == "B"}
+    Truth.of(case, inputs, _same_for_all).check(run(target, case, inputs, upstream=_same_for_all))
+
+
+def test_a_linear_layers_gradients_over_many_equal_rows():
+    rows = 524_288
+    weight, bias = torch.ones(3, 2, requires_grad=True), torch.zeros(3, requires_grad=True)
+    x, grad = torch.tensor([0.3, 1.7]), torch.tensor([0.1, 0.7, 1.3])
+    linear(x.expand(64, rows // 64, 2), weight, bias, backend="cpu").backward(grad.expand(64, rows // 64, 3))
+    assert error(bias.grad, rows * grad.double()) < 1e-6
+    assert error(weight.grad, rows * torch.outer(grad.double(), x.double())) < 3e-6
+
+
+@over([find("dual_routing", "defaults").resized(B=4, I=32, K=64, H=64, J=3, D=32)], FLOAT32, where=_native)
+def test_near_ties_between_large_logits(target, case, dtype):
+    """At ABASCap's sizes. In float32 a fifth of these seeds would fail, as one tie's rounding decides the error."""
+    for seed in range(30):
+        torch.manual_seed(seed)
+        layer, p = CapsuleRouting(32, 64, 3, 32), 0.3 * torch.randn(4, 32, 64) + torch.randn(64)
+        inputs = {"p": p, "w_in": layer.w_in.detach(), "w_out": 4 * layer.w_out.detach()}
+        Truth.of(case, inputs).check(run(target, case, inputs))
+
+
+@over([find("guided_routing", "defaults")], [torch.float16], where=lambda target: target.integration or target.slow)
+def test_a_scale_beyond_float16(target, case, dtype):
+    inputs = {name: value for name, value in case.inputs(dtype, target.device).items() if name != "scale"}
+    x = inputs.pop("x").requires_grad_()
+    found = guided_routing(x, **inputs, scale=1e5, backend=target.backend)
+    wide = {name: value if value is None else value.double() for name, value in inputs.items()}
+    want = guided_routing(exact_x := x.detach().double().requires_grad_(), **wide, scale=1e5)
+    for result in (found, want):
+        result.backward(upstream_for(result))
+    assert error(found.detach(), want.detach()) < 1e-3 and error(x.grad, exact_x.grad) < 2e-3
+
+
+@over([find("squash", "ragged")], FLOAT32, where=lambda target: target.integration)
+def test_the_gradient_of_an_output_that_routing_starves(target, case, dtype):
+    x = (torch.logspace(-44, -26, 19)[:, None] * torch.tensor([1.0, -2.0, 0.5])).to(target.device).requires_grad_()
+    squash(x, backend=target.backend).sum().backward()
+    assert x.grad.abs().max() < 1e-24
