@@ -8,18 +8,20 @@ import triton.language as tl
 from triton.runtime.jit import JITFunction
 
 
-class _Constants:
-    """A plan's fields, each a constexpr. Before Triton 3.8, a NamedTuple's plain ints cannot size a tile."""
+class _Constants(str):
+    """A plan's fields, each a constexpr. Before Triton 3.8, a NamedTuple's plain ints cannot size a tile.
 
-    def __init__(self, plan: Any) -> None:
-        vars(self).update({name: tl.constexpr(value) for name, value in plan._asdict().items()})
-        self._text = repr(plan)
+    It is the plan's text too, which keys Triton's caches, and which Triton can write as JSON for a compile hook.
+    """
 
-    def __repr__(self) -> str:  # Triton's key for its cache on disk
-        return self._text
+    __repr__ = str.__str__
 
 
-_constants = lru_cache(maxsize=None, typed=True)(_Constants)  # one object for each plan, so identity is equality
+@lru_cache(maxsize=None, typed=True)
+def _constants(plan: Any) -> _Constants:
+    constants = _Constants(plan)
+    vars(constants).update({name: tl.constexpr(value) for name, value in plan._asdict().items()})
+    return constants
 
 
 def launch(

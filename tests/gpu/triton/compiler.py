@@ -11,6 +11,7 @@ import re
 import subprocess
 import tempfile
 import traceback
+from collections import Counter
 from functools import partial
 
 import torch
@@ -42,7 +43,8 @@ def _recompiled(case, wanted, dtype):
     for batch, length in [(1, 1), (1, 4099), (2, 16), (7, 37), (16, 1024), (1025, 3), (70_000, 64)]:
         other = case.resized(B=batch, **{axis: length for axis in lengths if axis in case.sizes})
         new |= _variants(partial(exercise, other, wanted, dtype)) - known
-    return {"kernels": len(known), "recompiled": sorted(name for name, _ in new)}
+    versions = Counter(name for name, _ in known | new)  # a kernel that only those sizes need may compile once
+    return {"kernels": len(known), "recompiled": sorted(name for name, _ in new if versions[name] > 1)}
 
 
 def _number(pattern, text):
@@ -53,9 +55,10 @@ def stray_dots(ir):
     """The source lines that call no `tl.dot`, and yet became a matrix product in Triton's optimised IR."""
     places, lines = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ir, re.MULTILINE)), []
     for place in re.findall(r"= tt\.dot .* loc\((.*)\)$", ir, re.MULTILINE):
-        while reference := re.search(r"#loc\d*", place):  # the first is the callee's, or what a name labels
-            place = places[reference[0]]
-        path, number = re.match(r'"(.*)":(\d+)', place).groups()
+        while "#loc" in place:
+            place = re.sub(r"#loc\d*", lambda reference: places[reference[0]], place)
+        calls = re.findall(r'"([^"]*)":(\d+)', place)  # from the innermost on
+        path, number = next(call for call in calls if "triton/language/" not in call[0])
         lines.append(linecache.getline(path, int(number)).strip())
     return [line for line in lines if "tl.dot(" not in line]
 
