@@ -1,15 +1,23 @@
 """Routing whose logits [I,J] the whole batch shares. Its passes and agreements are matrix products."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..reference.precision import without_autocast
+from ..reference.precision import without_autocast, working
 from ..reference.routing import zero_masked
 from ..reference.softmax import masked_softmax
 from .routing_pass import PassResult
 from .votes import Votes
+
+
+def inputs_innermost(votes: Votes) -> Votes:
+    """Dense votes, laid out so that no product below copies a factor, and the couplings broadcast along rows."""
+    assert votes._weight is not None
+    x = working(votes._x).mT.contiguous().mT
+    return replace(votes, _x=x, _weight=votes._weight.to(x.dtype).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
 
 
 def folded_pass(
@@ -17,13 +25,14 @@ def folded_pass(
 ) -> PassResult:
     """`routing_pass` for dense votes where every sample has the same couplings, which fold into the weights."""
     assert votes._weight is not None
-    p, (batch, inputs, outputs, _) = votes._x, votes.shape
+    p, (batch, inputs, outputs, dim) = votes._x, votes.shape
     logits = p.new_zeros(inputs, outputs) if prior is None else prior[0].expand(inputs, outputs)
     coupling = masked_softmax(logits, logits != -torch.inf, 1 if softmax_over == "outputs" else 0)
     if detach:
         coupling = coupling.detach()
     with without_autocast(p):
-        s = torch.einsum("nik,jidk->njd", p, votes._weight * coupling.T[:, :, None, None])
+        folded = votes._weight.permute(0, 2, 3, 1) * coupling.T.contiguous()[:, None, None]  # [J,D,K,I]
+        s = (p.mT.flatten(1) @ folded.flatten(2).flatten(0, 1).T).reshape(batch, outputs, dim)
     for_each_sample = coupling.detach().repeat(batch, 1, 1) if return_coupling else None
     return PassResult(s, coupling.sum(0).expand(batch, -1), None, for_each_sample)
 
@@ -36,5 +45,6 @@ def mean_agreement(votes: Votes, probe: Tensor, mask: Tensor | None) -> Tensor:
         if weight is None:
             return torch.einsum("nijd,njd->ij", x, probe)[None]
         if votes._kind == "dense":
-            return (torch.einsum("nik,njd->jidk", x, probe) * weight).sum((2, 3)).T[None]
+            weight = weight.permute(0, 2, 3, 1)
+            return ((probe.flatten(1).T @ x.mT.flatten(1)).view_as(weight) * weight).sum((1, 2)).T[None]
         return torch.einsum("nik,njk->ij", x, torch.einsum("njd,jdk->njk", probe, weight))[None]

@@ -17,7 +17,7 @@ from ..core.description import Shape
 from ..core.op import Op
 from ..reference.precision import polar, working
 from ..rules import Function, RoutingRule
-from .batch_logits import folded_pass, mean_agreement
+from .batch_logits import folded_pass, inputs_innermost, mean_agreement
 from .leading import check_prior, check_trailing, flatten, flatten_checked, flatten_prior, unflatten
 from .routing_pass import PassResult, routing_pass
 from .squash import squash
@@ -84,7 +84,10 @@ def _loop(
     def ready(tensor: Tensor | None) -> Any:  # contiguous here, or every pass would make a copy
         return tensor if tensor is None else tensor.to(x.dtype).contiguous()
 
-    votes = projected(replace(votes, _x=ready(x), _weight=ready(votes._weight)), mask)
+    if one_pass is folded_pass:
+        votes = inputs_innermost(votes)
+    else:
+        votes = projected(replace(votes, _x=ready(x), _weight=ready(votes._weight)), mask)
     prior, gate, bias, query = ready(prior), ready(gate), ready(bias), None
     for step in range(iterations):
         is_last = step == iterations - 1
