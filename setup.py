@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pybind11
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "csrc"))
@@ -72,4 +72,13 @@ class BuildWithNinja(build_ext):
         BUILDERS[ext.name](Path(self.get_ext_fullpath(ext.name)).resolve(), Path(self.build_temp).resolve() / ext.name)
 
 
-setup(ext_modules=[Extension(name, [], optional=True) for name in BUILDERS], cmdclass={"build_ext": BuildWithNinja})
+def packages(name: str, folder: str) -> list[str]:
+    return [name, *(f"{name}.{inner}" for inner in find_packages(folder))]
+
+
+setup(
+    packages=packages("absacap_kernels", "absacap_kernels") + packages("absacap_models", "models"),
+    package_dir={"absacap_kernels": "absacap_kernels", "absacap_models": "models"},
+    ext_modules=[Extension(name, [], optional=True) for name in BUILDERS],
+    cmdclass={"build_ext": BuildWithNinja},
+)

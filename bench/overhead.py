@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> None:
     rows = []
     with mock.patch.object(native, "run", lambda *_: None):
         for name in names:
-            ours, empty = seconds_per_call(_steps(name), rounds=25).values()
+            ours, empty = seconds_per_call(_steps(name), rounds=400, turn=0.003).values()
             rows.append((name, f"{1e6 * ours:.0f}", f"{1e6 * empty:.0f}", f"{ours / empty:.2f}"))
     print(f"{describe_machine(Settings())}.\n\n{markdown(['Case', 'Step, µs', 'Empty function, µs', 'Ratio'], rows)}")
 

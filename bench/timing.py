@@ -17,7 +17,9 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def seconds_per_call(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def seconds_per_call(
+    calls: Mapping[str, Callable[[], object]], rounds: int, turn: float = _TURN_SECONDS
+) -> dict[str, float]:
     """The median over `rounds` turns each. Turns alternate, so that a drifting machine slows all calls alike."""
 
     def take_turn(call: Callable[[], object], repeats: int) -> float:
@@ -29,7 +31,7 @@ def seconds_per_call(calls: Mapping[str, Callable[[], object]], rounds: int) -> 
     repeats = {}
     for name, call in calls.items():
         call()  # compiles, and faults in the memory that later calls reuse
-        repeats[name] = max(1, round(_TURN_SECONDS / take_turn(call, 1)))
+        repeats[name] = max(1, round(turn / take_turn(call, 1)))
 
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):

@@ -89,6 +89,10 @@ class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Any) -> Any:
         outputs = plan.forward(tensors)
+        if plan.is_simple:
+            ctx.plan = plan
+            ctx.save_for_backward(*tensors, *outputs[1:])
+            return outputs[0]
         save(ctx, plan, tensors, outputs)
         if len(plan.results) == 1:
             return outputs[0]
@@ -102,7 +106,8 @@ class _Direct(torch.autograd.Function):
         wanted = ctx.needs_input_grad[1 : 1 + plan.input_count]
         # The usual step, without the questions that `differentiate` asks.
         if plan.is_simple and not torch.is_grad_enabled() and modes.is_plain_eager(grads) and modes.has_storage(*grads):
-            return None, *plan.backward(ctx.saved_tensors + grads, wanted, True), *plan.constant_gradients
+            found = plan.backward(ctx.saved_tensors + grads, wanted, any_strides=True, follows_forward=True)
+            return None, *found, *plan.constant_gradients
         return None, *differentiate(ctx, grads, wanted), *plan.constant_gradients
 
 

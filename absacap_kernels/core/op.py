@@ -11,7 +11,7 @@ from .gradients import apply_directly
 from .plan import Plan
 
 _MOST_PLANS = 4096  # text brings a new shape with most batches
-_STRIDED = torch.strided
+_STRIDED, _is_grad_enabled = torch.strided, torch.is_grad_enabled
 plans: dict[tuple[Any, ...], Plan] = {}
 
 
@@ -37,6 +37,8 @@ class Op(Description):
             check_dtypes_agree(self.names, tensors[: len(self.inputs)])
         if self.check_values:
             self.check_values(plan.call.sizes, **self.named(tensors))
+        if plan.is_fused and _is_grad_enabled():  # a training step, without the call to `run`
+            return apply_directly(plan, *tensors)
         return self.run(plan, tensors)
 
     def check(self, tensors: Tensors, options: Any) -> Call:
@@ -73,9 +75,9 @@ class Op(Description):
 
     def run(self, plan: Plan, tensors: Tensors) -> Any:
         """In plain eager mode, where nothing watches the dispatcher."""
-        if plan.backend == "reference":
+        if not plan.is_fused:
             return self.run_reference(tensors, plan.call.options)
-        if torch.is_grad_enabled():
+        if _is_grad_enabled():
             return apply_directly(plan, *tensors)
         outputs, count = plan.forward(tensors), len(plan.results)
         return outputs[0] if count == 1 else tuple(outputs[:count])

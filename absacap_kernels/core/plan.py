@@ -1,6 +1,6 @@
 """One call on one back end: what it allocates, and how its tensors reach the launcher."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,8 @@ from torch import Tensor
 from . import dispatch
 from .description import RETIRED, Call, Saved, Tensors
 from .modes import is_zero_without_storage
+
+Launch = Callable[[dict[str, Any]], None]  # takes the tensors by name
 
 
 class Plan:
@@ -28,8 +30,8 @@ class Plan:
         self.outputs = [(name, tuple(shape), call.dtype) for name, shape in shapes.items()]
         self._absent_outputs: dict[str, Any] = {name: None for name in op.results if name not in shapes}
         self._absent_state: dict[str, Any] = {}
-        self.retired = 0
-        if backend != "reference":
+        self.retired, self.is_fused = 0, backend != "reference"
+        if self.is_fused:
             self.launcher = dispatch.launcher(backend, op.name)
             for name, kept in (self.launcher.state(call) if hasattr(self.launcher, "state") else {}).items():
                 if kept is None:
@@ -40,6 +42,13 @@ class Plan:
                     shape, dtype = kept if isinstance(kept, Saved) else (kept, torch.float32)
                     self.outputs.append((name, tuple(shape), dtype))
         self._names = (*op.names, *(name for name, _, _ in self.outputs[len(shapes) :]), *op.result_gradients)
+        self._first_upstream, self._has_met_lazy_values = len(self._names) - len(op.result_gradients), False
+        self._strided_inputs = len(op.inputs) if op.strided else 0
+        # An allocation is twice as fast with its sizes as separate arguments, and no dtype.
+        self._allocations = [
+            (name, shape, None if dtype is call.dtype and shape else dtype) for name, shape, dtype in self.outputs
+        ]
+        self._gradients = list(zip(range(len(op.inputs)), self._inputs, op.input_gradients, strict=True))
         self.input_count, self.constant_gradients = len(op.inputs), (None,) * len(op.constants)
         self.is_simple = len(shapes) == len(op.result_gradients) == 1 and not op.self_adjoint  # one gradient comes back
 
@@ -48,44 +57,55 @@ class Plan:
         """Asked only of concrete sizes, as a compiler would guard on it."""
         return any(0 in self.call.shapes.get(name, ()) for name in self._inputs)
 
+    @cached_property
+    def _launch_forward(self) -> Launch:
+        return _bound(self.launcher.forward, self.call)
+
+    @cached_property
+    def _launch_backward(self) -> Launch:
+        return _bound(self.launcher.backward, self.call)
+
     def allocate(self, like: Tensor) -> list[Tensor]:
         return [like.new_empty(shape, dtype=dtype) for _, shape, dtype in self.outputs]
 
     def forward(self, tensors: Tensors) -> list[Tensor]:
         if self._is_empty:
             return self._forward_of_nothing(tensors)
-        named, call, outputs, new_empty = self._readable(tensors), self.call, [], tensors[0].new_empty
-        for name, shape, dtype in self.outputs:  # naming a dtype makes an allocation half as slow again
-            named[name] = output = new_empty(shape) if dtype is call.dtype else new_empty(shape, dtype=dtype)
+        named, outputs, new_empty = self._readable(tensors, self._absent_outputs), [], tensors[0].new_empty
+        for name, shape, dtype in self._allocations:
+            named[name] = output = new_empty(*shape) if dtype is None else new_empty(shape, dtype=dtype)
             outputs.append(output)
-        self.launcher.forward(call, **named, **self._absent_outputs)
+        self._launch_forward(named)
         return outputs
 
-    def backward(self, tensors: Tensors, wanted: Sequence[bool], any_strides: bool = False) -> list[Tensor | None]:
+    def backward(
+        self, tensors: Tensors, wanted: Sequence[bool], any_strides: bool = False, follows_forward: bool = False
+    ) -> list[Tensor | None]:
         """One gradient per input, which is contiguous unless `any_strides`.
 
         `tensors` are the op's, then the state, then a gradient or None for each differentiable result.
+        `follows_forward` says that this very plan has read the op's tensors.
         """
         if self._is_empty:
             return [t.new_zeros(t.shape) if want else None for t, want in zip(tensors, wanted, strict=False)]
-        op, named, grads = self.op, self._readable(tensors), []
-        allocate = (_empty_in_order if any_strides else _empty) if op.strided else torch.empty_like
-        for index, want in enumerate(wanted):
-            named[op.input_gradients[index]] = grad = allocate(named[op.names[index]]) if want else None
+        unread = self._first_upstream if follows_forward and not self._has_met_lazy_values else 0
+        named, grads = self._readable(tensors, self._absent_state, unread), []
+        allocate = (_empty_in_order if any_strides else _empty) if self.op.strided else torch.empty_like
+        for index, name, gradient in self._gradients:
+            named[gradient] = grad = allocate(named[name]) if wanted[index] else None
             grads.append(grad)
-        self.launcher.backward(self.call, **named, **self._absent_state)
+        self._launch_backward(named)
         return grads
 
-    def _readable(self, tensors: Tensors) -> dict[str, Any]:
+    def _readable(self, tensors: Tensors, absent: dict[str, Any], first_unread: int = 0) -> dict[str, Any]:
         """The same values by name, as launchers read them."""
-        named, names = {}, self._names
+        named, names = absent.copy(), self._names
         for index, tensor in enumerate(tensors):
-            if tensor is not None and (
-                not tensor.is_contiguous() or tensor.is_neg() or is_zero_without_storage(tensor)
-            ):
+            if tensor is not None:
                 # A lazily negated view holds other values than it shows, and autograd's zero tensor holds none.
-                tensor = tensor.clone() if is_zero_without_storage(tensor) else tensor.resolve_neg()
-                if not (self.op.strided and index < self.input_count and tensor.stride(-1) == 1):
+                if index >= first_unread and (tensor.is_neg() or is_zero_without_storage(tensor)):
+                    tensor, self._has_met_lazy_values = tensor.clone(), True
+                if not (tensor.is_contiguous() or (index < self._strided_inputs and tensor.stride(-1) == 1)):
                     tensor = tensor.contiguous()
             named[names[index]] = tensor
         return named
@@ -96,6 +116,11 @@ class Plan:
         for output, result in zip(outputs, results if isinstance(results, tuple) else (results,), strict=False):
             output.copy_(result)
         return outputs
+
+
+def _bound(launch: Any, call: Call) -> Launch:
+    bound: Launch = launch.bind(call) if hasattr(launch, "bind") else lambda tensors: launch(call, **tensors)
+    return bound
 
 
 def _empty(like: Tensor) -> Tensor:

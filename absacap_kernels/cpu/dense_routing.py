@@ -7,5 +7,5 @@ def state(call: Call) -> State:
     return {"sums": sums_shape(call)}
 
 
-forward = native.kernel("dense_routing_forward")
-backward = native.kernel("dense_routing_backward")
+forward = native.Kernel("dense_routing_forward")
+backward = native.Kernel("dense_routing_backward")

@@ -1,3 +1,3 @@
 from . import native
 
-forward = native.kernel("dropout")
+forward = native.Kernel("dropout")

@@ -13,5 +13,5 @@ def state(call: Call) -> State:
     return {"state": (sizes.B, floats), "mixtures": RETIRED, "q": RETIRED if has_q else None}
 
 
-forward = native.kernel("dual_routing_forward")
-backward = native.kernel("dual_routing_backward")
+forward = native.Kernel("dual_routing_forward")
+backward = native.Kernel("dual_routing_backward")

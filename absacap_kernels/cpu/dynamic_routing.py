@@ -7,5 +7,5 @@ def state(call: Call) -> State:
     return {"sums": sums_shape(call)}
 
 
-forward = native.kernel("dynamic_routing_forward")
-backward = native.kernel("dynamic_routing_backward")
+forward = native.Kernel("dynamic_routing_forward")
+backward = native.Kernel("dynamic_routing_backward")

@@ -8,5 +8,5 @@ def state(call: Call) -> State:
     return {"keys": (sizes.B + sizes.J, sizes.D), "mixtures": (sizes.B, sizes.J, sizes.D)}
 
 
-forward = native.kernel("guided_routing_forward")
-backward = native.kernel("guided_routing_backward")
+forward = native.Kernel("guided_routing_forward")
+backward = native.Kernel("guided_routing_backward")

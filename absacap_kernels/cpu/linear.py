@@ -1,4 +1,4 @@
 from . import native
 
-forward = native.kernel("linear_forward")
-backward = native.kernel("linear_backward")
+forward = native.Kernel("linear_forward")
+backward = native.Kernel("linear_backward")

@@ -51,10 +51,16 @@ def run(kernel: str, parameters: dict[str, Any], tensors: dict[str, Any]) -> Non
     extension.run(kernel, instruction_set, threads, parameters, tensors)
 
 
-def kernel(name: str) -> Callable[..., None]:
+class Kernel:
     """A launcher's forward or backward, for a kernel that reads the call as it is."""
 
-    def launch(call: Call, **tensors: Any) -> None:
-        run(name, call.parameters, tensors)
+    def __init__(self, name: str) -> None:
+        self.name = name
 
-    return launch
+    def __call__(self, call: Call, **tensors: Any) -> None:
+        run(self.name, call.parameters, tensors)
+
+    def bind(self, call: Call) -> Callable[[dict[str, Any]], None]:
+        """Spares each step the copying of keywords."""
+        name, parameters = self.name, call.parameters
+        return lambda tensors: run(name, parameters, tensors)

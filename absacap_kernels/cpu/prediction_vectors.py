@@ -7,5 +7,5 @@ def state(call: Call) -> State:
     return {"q": q_shape(call)}
 
 
-forward = native.kernel("prediction_vectors_forward")
-backward = native.kernel("prediction_vectors_backward")
+forward = native.Kernel("prediction_vectors_forward")
+backward = native.Kernel("prediction_vectors_backward")

@@ -1,3 +1,3 @@
 from . import native
 
-forward = backward = native.kernel("squash")
+forward = backward = native.Kernel("squash")

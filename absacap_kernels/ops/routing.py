@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..core.checks import (
     BOOLS,
@@ -15,7 +16,7 @@ from ..core.checks import (
 )
 from ..core.description import Call, Shape, Tensors
 from ..core.op import Op
-from ..rules import RoutingRule, resolve_rule
+from ..rules import RULES, RoutingRule, resolve_rule
 from .leading import flatten, flatten_checked, unflatten
 from .routing_loop import route_in_passes
 from .votes import Votes
@@ -107,18 +108,17 @@ def route(
     backend: str,
 ) -> Any:
     """`tensors` are the votes' factors, which `describe` takes, and the mask. The op's first has `rank` axes."""
-    rule = resolve_rule(rule)
-    iterations = check_integer("iterations", iterations, least=1)
-    check_flag("return_coupling", return_coupling)
-    probe, first = rule.probe, tensors[0]
-    if not (prior is None and gate is None and bias is None and isinstance(probe, str) and _is_classic(rule)):
+    first, options = tensors[0], None
+    if type(rule) is str and type(iterations) is int and return_coupling is False and not is_dynamo_compiling():
+        options = _USUAL_OPTIONS.get((rule, iterations))
+    options = options or _options(resolve_rule(rule), iterations, return_coupling)
+    if options is None or not (prior is None and gate is None and bias is None):
         extras = {"mask": tensors[-1], "prior": prior, "gate": gate, "bias": bias}
-        votes = describe(*tensors[:-1])
+        votes, rule = describe(*tensors[:-1]), resolve_rule(rule)
         return route_in_passes(
-            op.names[0], votes, iterations, rule, **extras, return_coupling=return_coupling, backend=backend
+            op.names[0], votes, int(iterations), rule, **extras, return_coupling=return_coupling, backend=backend
         )
 
-    options = Options(iterations, float(rule.c), rule.accumulate, probe, rule.detach, return_coupling)
     if not isinstance(first, Tensor) or first.dim() == rank:
         return op(backend, tensors, options)
     *leading, inputs, _, _ = describe(*tensors[:-1]).shape
@@ -127,10 +127,15 @@ def route(
     return tuple(unflatten(part, leading) for part in found) if return_coupling else unflatten(found, leading)
 
 
-def _is_classic(rule: RoutingRule) -> bool:
-    return (
-        rule.softmax_over == "outputs"
-        and rule.activation == "squash"
-        and rule.squash_over == "channels"
-        and not rule.batch_logits
-    )
+def _options(rule: RoutingRule, iterations: Any, return_coupling: Any) -> Options | None:
+    """Checks them. None if the rule is beyond the classic kernels."""
+    iterations = check_integer("iterations", iterations, least=1)
+    check_flag("return_coupling", return_coupling)
+    is_classic = rule.softmax_over == "outputs" and rule.activation == "squash" and rule.squash_over == "channels"
+    if not is_classic or rule.batch_logits or not isinstance(rule.probe, str):
+        return None
+    return Options(iterations, float(rule.c), rule.accumulate, rule.probe, rule.detach, return_coupling)
+
+
+# Checked once, as that takes a tenth of a small call's time in Python.
+_USUAL_OPTIONS = {(name, count): _options(RULES[name], count, False) for name in RULES for count in range(1, 9)}

@@ -16,6 +16,7 @@ class Case:
     Attributes:
         algorithm: For `routing_pass`, one of algorithms.py, which gives the operands and the baselines.
         tensors: The axes of each argument, for an op that takes plain noise. Otherwise inputs.py makes them.
+        gain: Multiplies the dual transform's last weights, and so the logits by its square.
         result: The axes of the result.
     """
 
@@ -29,6 +30,7 @@ class Case:
     algorithm: str = ""
     tensors: dict[str, str] = field(default_factory=dict, hash=False)
     result: str = "BJD"
+    gain: float = 1
 
     @property
     def routes(self) -> bool:
@@ -128,6 +130,7 @@ _SHAPES = {
     "dual-unit": replace(_dual(64, 512, 8, 16, 10, 16, rule="unit"), iterations=5),
     "dual-one-pass": replace(_dual(64, 512, 8, 16, 10, 16), iterations=1),
     "dual-masked": replace(_dual(32, 80, 64, 64, 3, 32), masked=True),
+    "dual-saturated": replace(_dual(32, 32, 64, 64, 3, 32), gain=10),
     "shared-text": replace(_shared(64, 100, 256, 10, 16), masked=True),
     "shared-few": _shared(2, 8192, 16, 10, 16),
     "dense-tiny": _dense(2, 4, 4, 2, 4),

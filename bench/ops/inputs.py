@@ -79,6 +79,7 @@ def _operands(case: Case) -> Arguments:
     if case.op == "dense_routing":
         return {"p": p, "weight": scale * noise("JIDK")}
     scale *= min(1, (size["D"] / size["J"]) ** 0.5)  # with far more outputs than dimensions, routing turns chaotic
+    scale *= case.gain
     if "H" not in size:
         return {"p": p, "w_in": None, "w_out": (scale * noise("JDK")).mT}  # strided, as the layer passes it
     return {"p": p, "w_in": noise("IKH") / size["H"] ** 0.5, "w_out": scale * noise("JHD")}

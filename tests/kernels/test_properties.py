@@ -9,24 +9,12 @@ from hypothesis import strategies as st
 
 from absacap_kernels import RoutingRule
 
-from ..support.cases import CORE
+from ..support.cases import CORE, ONE_OF_EACH
 from ..support.driver import Truth, run, serves, threads, upstream_for
 from ..support.layouts import LAYOUTS, expanded
 from ..support.operands import OPS, ROUTING, Case
 from ..support.targets import FUSED_DTYPES, TARGETS
 
-AXES = {
-    "squash": "BID",
-    "prediction_vectors": "BIKHJD",
-    "dynamic_routing": "BIJD",
-    "dual_routing": "BIKHJD",
-    "dense_routing": "BIKJD",
-    "local_context_mask": "Bnd",
-    "guided_routing": "BnJD",
-    "pooled_attention": "BNmnd",
-    "margin_loss": "BJD",
-    "routing_pass": "BIJ",
-}
 VOTE_AXES = {"given": "D", "tied": "D", "dense": "KD", "shared": "KD", "dual": "KHD", "pose": "abc"}
 RULES = st.builds(
     RoutingRule,
@@ -42,12 +30,10 @@ def _options(op):
         return {"iterations": st.sampled_from([3, 2, 1, 4]), "rule": RULES, "return_coupling": st.booleans()}
     return {
         "squash": {"c": st.sampled_from([0.5, 1.0, 0.1]), "dim": st.integers(-3, 2)},
-        "prediction_vectors": {},
         "local_context_mask": {"window": st.integers(0, 12)},
-        "guided_routing": {},
         "pooled_attention": {"window": st.integers(0, 12)},
         "margin_loss": {"reduction": st.sampled_from(["mean", "sum", "none"])},
-    }[op]
+    }.get(op, {})
 
 
 def _sizes(random, axes):
@@ -70,7 +56,8 @@ def _random_pass(random):
 
 @st.composite
 def cases(draw, op):
-    axes = AXES[op].replace("H", "") if op == "dual_routing" and draw(st.booleans()) else AXES[op]
+    axes = "".join(ONE_OF_EACH[OPS.index(op)].sizes)
+    axes = axes.replace("H", "") if op == "dual_routing" and draw(st.booleans()) else axes
     random = draw(st.randoms(use_true_random=True))  # hypothesis's own integers favour a few values
     if op == "routing_pass":
         return _random_pass(random)
