@@ -110,12 +110,12 @@ class Formula:
         elif weight.dim() == 4:
             logits = torch.einsum("nik,nijk->nji", p, torch.einsum("njd,jidk->nijk", query, weight))
         else:
-            logits = torch.einsum("njd,jdk->njk", query, weight) @ p.mT
+            logits = torch.einsum("njd,jdk->njk", query, weight) @ p.transpose(1, 2)
         if self.batch_logits:
             logits = logits.mean(0, keepdim=True).expand_as(logits)
         if options["prior"] is not None and (self.accumulate or not probes):
             logits = logits + options["prior"].T
-        couplings = logits.softmax(1 if self.softmax_over == "outputs" else 2).mT
+        couplings = logits.softmax(1 if self.softmax_over == "outputs" else 2).transpose(1, 2)
         return capsules, couplings.detach() if self.detach else couplings
 
     def __str__(self) -> str:
@@ -145,7 +145,7 @@ def route(p: Tensor, weight: Tensor | None, passes: int, rule: RoutingRule, **op
         return dynamic_routing(p, passes, rule, **options)
     if weight.dim() == 4:
         return dense_routing(p, weight, passes, rule, **options)
-    return dual_routing(p, None, weight.mT, passes, rule, **options)
+    return dual_routing(p, None, weight.transpose(1, 2), passes, rule, **options)
 
 
 def build_votes(p: Tensor, weight: Tensor | None) -> Tensor:

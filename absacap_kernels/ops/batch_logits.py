@@ -16,7 +16,7 @@ from .votes import Votes
 def inputs_innermost(votes: Votes) -> Votes:
     """Dense votes, laid out so that no product below copies a factor, and the couplings broadcast along rows."""
     assert votes._weight is not None
-    x = working(votes._x).mT.contiguous().mT
+    x = working(votes._x).transpose(1, 2).contiguous().transpose(1, 2)
     return replace(votes, _x=x, _weight=votes._weight.to(x.dtype).permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2))
 
 
@@ -32,7 +32,7 @@ def folded_pass(
         coupling = coupling.detach()
     with without_autocast(p):
         folded = votes._weight.permute(0, 2, 3, 1) * coupling.T.contiguous()[:, None, None]  # [J,D,K,I]
-        s = (p.mT.flatten(1) @ folded.flatten(2).flatten(0, 1).T).reshape(batch, outputs, dim)
+        s = (p.transpose(1, 2).flatten(1) @ folded.flatten(2).flatten(0, 1).T).reshape(batch, outputs, dim)
     for_each_sample = coupling.detach().repeat(batch, 1, 1) if return_coupling else None
     return PassResult(s, coupling.sum(0).expand(batch, -1), None, for_each_sample)
 
@@ -46,5 +46,5 @@ def mean_agreement(votes: Votes, probe: Tensor, mask: Tensor | None) -> Tensor:
             return torch.einsum("nijd,njd->ij", x, probe)[None]
         if votes._kind == "dense":
             weight = weight.permute(0, 2, 3, 1)
-            return ((probe.flatten(1).T @ x.mT.flatten(1)).view_as(weight) * weight).sum((1, 2)).T[None]
+            return ((probe.flatten(1).T @ x.transpose(1, 2).flatten(1)).view_as(weight) * weight).sum((1, 2)).T[None]
         return torch.einsum("nik,njk->ij", x, torch.einsum("njd,jdk->njk", probe, weight))[None]

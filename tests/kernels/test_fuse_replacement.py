@@ -187,6 +187,15 @@ def test_compile_with_couplings_that_take_a_gradient():
     assert_same(torch.compile(new, backend="aot_eager", fullgraph=True), old, torch.randn(3, 7, 3))
 
 
+@pytest.mark.slow
+def test_onnx_of_a_lone_layer_with_shared_weights_and_more_results(tmp_path):
+    new, old = fused_pair(ReturnsMore("NIK KJD NJD", batch_logits=True), x := torch.randn(5, 7, 3))
+    path, free = tmp_path / "layer.onnx", {"x": {0: "batch", 1: "capsules"}}
+    torch.onnx.export(new, (x[:2, :4],), path, dynamo=False, input_names=["x"], dynamic_axes=free)
+    found = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"x": x.numpy()})
+    assert_close([torch.from_numpy(array) for array in found], list(old(x)[:3]))
+
+
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_onnx_runtime_gives_the_old_result_on_another_batch(pair, dynamo, tmp_path):
     new, old = (model.eval() for model in pair)
