@@ -63,11 +63,27 @@ inline Array as_array(float* data) { return {data, Type::float32}; }
 
 constexpr Index kStagedWidth = 128;
 
+// Transposes one row per lane by 16 columns. Rows that are a multiple of 4 KiB apart share a set of the cache, which
+// has fewer than 16 ways, so each line is used up at once.
+INLINE void transpose_lines(float* to, Index to_stride, const float* from, Index from_stride) {
+  Vec blocks[4][4];
+  UNROLL for (int r = 0; r < 4; ++r) {
+    UNROLL for (int n = 0; n < 4; ++n) blocks[n][r] = load_quads<Vec>(from + r * from_stride + 4 * n, 4 * from_stride);
+  }
+  UNROLL for (int n = 0; n < 4; ++n) store_transposed(to + 4 * n * to_stride, to_stride, blocks[n]);
+}
+
 // Writes the column's `width` vectors, `stride` apart. Lanes past its count are 0, or repeat a broadcast value.
 inline void gather(float* to, Index stride, const Field& from, Column c) {
   const Index at = from.at(c), lane_stride = from.lane_stride(c);
   if (from.array.is_float32() && c.count == kLanes && lane_stride) {
-    return transpose(to, stride, floats_at(from.array, at), lane_stride, kLanes, from.width);
+    const float* const rows = floats_at(from.array, at);
+    if (kLanes < 16 || from.width < 16) return transpose(to, stride, rows, lane_stride, kLanes, from.width);
+    for (Index next = 0, width = from.width; next < width; next += 16) {
+      const Index first = std::min(next, width - 16);
+      transpose_lines(to + first * stride, stride, rows + first, lane_stride);
+    }
+    return;
   }
   float staged[kLanes * kStagedWidth];
   for (Index first = 0; first < from.width; first += kStagedWidth) {

@@ -44,7 +44,8 @@ class StoredVotes : public Votes {
   void load(const Tiles& tiles) override {
     tiles.of[0].read(votes_, x_);
     tiles.of[0].keep_live(votes_, p_.x_width);
-    lookahead_.aim(x_, tiles.of[0].next, p_.J);
+    // The processor looks ahead along wide rows by itself, and a second such tile would push this one from the cache.
+    if (p_.x_width <= 512) lookahead_.aim(x_, tiles.of[0].next, p_.J);
   }
   void make(Index) override { lookahead_.advance(); }
 

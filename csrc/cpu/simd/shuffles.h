@@ -123,11 +123,9 @@ INLINE V load_quads(const float* from, Index stride) {
   return v;
 }
 
-// Transposes one row per lane by four columns.
+// Transposes the four vectors' quads.
 template <class V>
-INLINE void transpose_block(float* to, Index to_stride, const float* from, Index from_stride) {
-  V rows[4];
-  UNROLL for (int r = 0; r < 4; ++r) rows[r] = load_quads<V>(from + r * from_stride, 4 * from_stride);
+INLINE void store_transposed(float* to, Index to_stride, const V (&rows)[4]) {
   const V low01 = shuffle<InterleaveInQuads<0>>(rows[0], rows[1]),
           low23 = shuffle<InterleaveInQuads<0>>(rows[2], rows[3]);
   const V high01 = shuffle<InterleaveInQuads<1>>(rows[0], rows[1]),
@@ -136,6 +134,14 @@ INLINE void transpose_block(float* to, Index to_stride, const float* from, Index
   store(to + to_stride, shuffle<PairsInQuads<1>>(low01, low23));
   store(to + 2 * to_stride, shuffle<PairsInQuads<0>>(high01, high23));
   store(to + 3 * to_stride, shuffle<PairsInQuads<1>>(high01, high23));
+}
+
+// Transposes one row per lane by four columns.
+template <class V>
+INLINE void transpose_block(float* to, Index to_stride, const float* from, Index from_stride) {
+  V rows[4];
+  UNROLL for (int r = 0; r < 4; ++r) rows[r] = load_quads<V>(from + r * from_stride, 4 * from_stride);
+  store_transposed(to, to_stride, rows);
 }
 
 // from [rows, columns] -> to [columns, rows]. Ragged edges overlap the previous block.
