@@ -9,6 +9,7 @@ import torch
 from absacap_models.allocator import keep_freed_memory
 
 from absacap_kernels.core import dispatch
+from absacap_kernels.cpu import native
 
 from .ops import ceiling, report
 from .ops.cases import GROUPS, select
@@ -24,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     parser.add_argument("--backend", choices=dispatch.NAMES, default="auto")
+    parser.add_argument("--instruction-set", choices=native.INSTRUCTION_SETS, help="default: the widest")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile: quick, but flattering")
     parser.add_argument("--no-memory", action="store_true", help="leave out peak memory")
     parser.add_argument("--csv", type=Path, default=Path("runs/bench.csv"), help="default: %(default)s")
@@ -51,6 +53,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(str(error))
 
     keep_freed_memory()
+    native.instruction_set = args.instruction_set or native.instruction_set
     settings = Settings(args.device, getattr(torch, args.dtype), args.backend, not args.no_compile, not args.no_memory)
     results = []
     for name, case in cases.items():

@@ -66,6 +66,15 @@ def test_peak_memory_of_forward_and_backward():
     assert peaks[attention, OURS] < 4 * math.prod(attention.sizes[axis] for axis in "mn") / 4  # of one head's logits
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux's /proc")
+def test_peak_memory_of_three_em_passes():
+    em = WORKLOADS["em-memory"]
+    assert (em.sizes, em.iterations) == ({"B": 4608, "I": 288, "J": 32, "a": 4}, 3)
+    gradient_of_poses = 4 * 4608 * 288 * 16
+    assert gradient_of_poses < peak_bytes([(em, OURS)], Settings())[em, OURS] < 600e6
+
+
 def _untouched_zeros(shape, dtype):
     """They take no memory until they are written."""
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE)

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import absacap_kernels
+from absacap_kernels.cpu import native
 from bench import demo, memory, plot
 from bench.__main__ import main
 from bench.ops import accuracy, ceiling
@@ -101,6 +102,13 @@ def test_command_writes_csv_and_table(tmp_path, capsys):
         assert (row["status"], row["dtype"]) == ("ok", "bfloat16")
         assert all(float(row[column]) > 0 for column in ("forward_ms", "step_ms", "ceiling_share"))
     assert "\n| dual-tiny | B=2 I=4 K=4 H=4 J=2 D=4 |" in capsys.readouterr().out
+
+
+def test_command_can_time_a_narrower_instruction_set(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(native, "instruction_set", native.instruction_set)  # to have it restored
+    options = "--no-compile", "--no-memory", "--instruction-set=baseline", "--csv", str(tmp_path / "results.csv")
+    assert main(["squash-tiny", *options]) == 0
+    assert "baseline kernels" in capsys.readouterr().out
 
 
 def test_wrong_op_is_not_timed_and_fails_the_command(monkeypatch, tmp_path, capsys):
