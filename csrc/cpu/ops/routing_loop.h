@@ -64,7 +64,7 @@ class PassLoop {
     pass::backward(pass_at(r_.first_live, r_.first_live ? trail.keys(r_.first_live) : nullptr), grads, later);
     if (!stored_) return;
     const Window grad_weight(wanted.weight, given.weight_count);
-    stored_->to_factors(wanted.x, grad_weight.slot(0));
+    stored_->to_factors(wanted.x, grad_weight.slot(0), assign);
     grad_weight.flush(0, given.weight_count);
   }
 

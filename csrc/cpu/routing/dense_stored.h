@@ -27,11 +27,11 @@ class DenseStored {
   // Either gradient may be absent. `mode` is that of the weights'.
   void backward(Array grad_p, float* grad_weight, Mode mode) const {
     route_votes_backward(r_, s_, rows(), rows());  // û's gradient takes its place
-    to_factors(grad_p, grad_weight);
+    to_factors(grad_p, grad_weight, mode);
   }
 
   // The same, once `rows` hold û's gradient.
-  void to_factors(Array grad_p, float* grad_weight) const {
+  void to_factors(Array grad_p, float* grad_weight, Mode mode) const {
     split().run([&](Index begin, Index end) {
       [[maybe_unused]] const FlushSubnormals flush;
       const Buffer staged(s_.count * pitch_), grad_staged(s_.count * pitch_);
