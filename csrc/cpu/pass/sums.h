@@ -86,7 +86,7 @@ struct Moments {
       Vec first = load(sum(j) + at);
       if (centred) {
         const Vec remainder = first * inverse, variance = load(squares(j) + at) * inverse - remainder * remainder;
-        store(squares(j) + at, positive & (variance < 0) ? Vec{} : variance);
+        store(squares(j) + at, (positive & (variance < 0)) ? Vec{} : variance);
         store(remainders + at, remainder);
         first += load(centre(j) + at) * total;
       }
