@@ -10,7 +10,6 @@ from ..core.description import Call
 from ..core.modes import constant_when_compiled
 
 NOT_ON_ROCM = "the CUDA kernels do not run on ROCm"
-_OLDEST_GPU = (7, 5)
 _NEWEST_COMPILED_GPU = 9  # for later ones the driver compiles the PTX
 
 
@@ -36,10 +35,7 @@ def why_unavailable() -> str | None:
     except ImportError as error:
         return f"the CUDA kernels do not load ({error})"
     for index in range(torch.cuda.device_count()):
-        major, minor = torch.cuda.get_device_capability(index)
-        if (major, minor) < _OLDEST_GPU:
-            needed = ".".join(map(str, _OLDEST_GPU))
-            return f"GPU {index} has compute capability {major}.{minor}; the CUDA kernels need {needed}"
+        major, _ = torch.cuda.get_device_capability(index)
         # Machine code runs on any driver of the toolkit's major release. PTX needs one as new as the toolkit.
         if driver < (toolkit if major > _NEWEST_COMPILED_GPU else toolkit // 1000 * 1000):
             return f"the CUDA kernels were built with CUDA {_release(toolkit)}; the driver supports {_release(driver)}"

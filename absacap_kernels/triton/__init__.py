@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import platform
 from functools import cache
 
 import torch
@@ -21,6 +22,8 @@ def is_interpreted() -> bool:
 def why_not_on(device: torch.device) -> str | None:
     if device.type != "cuda":
         return None if device.type == "cpu" and is_interpreted() else f"the tensors are on {device}, not a GPU"
+    if platform.system() != "Linux" and not _is_installed():
+        return "Triton is released only for Linux"
     if not torch.cuda.is_available():  # a fake tensor's
         return None
     if not torch.version.hip and torch.cuda.get_device_capability(device) < (8, 0):

@@ -3,6 +3,7 @@
 CPU tensors stand in for GPU ones: the CUDA kernels are emulated, and Triton's are interpreted.
 """
 
+import platform
 import re
 import subprocess
 import sys
@@ -34,7 +35,7 @@ from .triton.selection import interpreter
 
 pytestmark = pytest.mark.filterwarnings("error:absacap_kernels")
 
-CUDA_WHY_NOT_ON = cuda.why_not_on  # before the emulator replaces it
+CUDA_WHY_NOT_ON, TRITON_WHY_NOT_ON = cuda.why_not_on, triton.why_not_on  # before the stand-ins replace them
 SMALL = find("dual_routing", "masked")
 X = torch.tensor([[3.0, 4.0], [0.1, -0.2]])
 
@@ -52,14 +53,15 @@ def triton_launches(monkeypatch):
 @pytest.fixture
 def served(monkeypatch):
     """The back end of each call that the test itself makes."""
-    names, run = [], Op.run
+    names, plan_of = [], Op.plan
 
-    def recording(op, plan, tensors):
+    def recording(*arguments, **keywords):
+        plan = plan_of(*arguments, **keywords)
         if threading.current_thread() is threading.main_thread():
             names.append(plan.backend)
-        return run(op, plan, tensors)
+        return plan
 
-    monkeypatch.setattr(Op, "run", recording)
+    monkeypatch.setattr(Op, "plan", recording)
     return names
 
 
@@ -155,6 +157,28 @@ def test_rocm_is_not_told_to_mend_the_cuda_kernels(monkeypatch, served):
     with _warns_exactly():
         squash(X)
     assert served == ["triton"]
+
+
+@pytest.mark.parametrize(("system", "capability"), [("Linux", (6, 0)), ("Linux", (7, 0)), ("Windows", (8, 6))])
+def test_nobody_is_told_to_install_what_cannot_run_on_their_machine(monkeypatch, served, system, capability):
+    on_gpu = torch.device("cuda", 0)
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(triton, "_is_installed", lambda: False)
+    for backend, why_not_on in ((cuda, CUDA_WHY_NOT_ON), (triton, TRITON_WHY_NOT_ON)):
+        monkeypatch.setattr(backend, "why_not_on", lambda device, why_not_on=why_not_on: why_not_on(on_gpu))
+        monkeypatch.setattr(backend, "why_unavailable", lambda: "install it")
+    with _warns_exactly():
+        squash(X)
+    assert served == ["portable"]
+
+
+def test_an_old_gpu_does_not_keep_the_cuda_kernels_from_a_t4(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(6, 1), (7, 5)][device.index])
+    assert "compute capability 7.5" in CUDA_WHY_NOT_ON(torch.device("cuda", 0))
+    assert CUDA_WHY_NOT_ON(torch.device("cuda", 1)) is None
 
 
 def test_every_op_has_a_check():

@@ -71,7 +71,7 @@ def test_a_launch_that_fails_raises():
         ([(9, 0)], (13000, 12080), "built with CUDA 13.0; the driver supports 12.8"),
         ([(10, 0)], (12090, 12080), "built with CUDA 12.9; the driver supports 12.8"),
         ([(7, 5)], (12080, 12020), None),
-        ([(9, 0), (7, 0)], (13000, 13000), "GPU 1 has compute capability 7.0"),
+        ([(9, 0), (7, 0)], (12080, 12080), None),
         ([(9, 0)], ModuleNotFoundError(), "were not built"),
         ([(9, 0)], ImportError("undefined symbol"), "do not load (undefined symbol)"),
         ([], (13000, 0), "finds no CUDA GPU"),
