@@ -15,19 +15,19 @@ def announce() -> None:
     """Not at import, since the counter's module imports Triton. So counters that exist by now are told too."""
     if "torch.utils.flop_counter" in sys.modules:
         for counter in modes.active_flop_counters():
-            for target, formula in _formulas().items():
-                counter.flop_registry.setdefault(target, formula)
+            for name in OPS:  # the models' ops join later than the others
+                for target, formula in _formulas(name).items():
+                    counter.flop_registry.setdefault(target, formula)
 
 
 @cache
-def _formulas() -> dict[Any, Any]:
+def _formulas(name: str) -> dict[Any, Any]:
     from torch.utils.flop_counter import register_flop_formula
 
-    formulas = {}
-    for name, op in OPS.items():
-        if op.multiply_adds:  # backward has two products for each one of forward
-            formulas[getattr(torch.ops.absacap, name)] = partial(_flops, op, 1)
-            formulas[getattr(torch.ops.absacap, f"{name}_backward")] = partial(_flops, op, 2)
+    op, formulas = OPS[name], {}
+    if op.multiply_adds:  # backward has two products for each one of forward
+        formulas[getattr(torch.ops.absacap, name)] = partial(_flops, op, 1)
+        formulas[getattr(torch.ops.absacap, f"{name}_backward")] = partial(_flops, op, 2)
     return {target: register_flop_formula(target, get_raw=True)(formula) for target, formula in formulas.items()}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from pkgutil import resolve_name
 from typing import Any, TypeVar, cast
 
 from torch.fx import Proxy
@@ -16,6 +17,11 @@ def find_proxy(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Proxy | 
     return None
 
 
+def call_by_name(name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    """A saved graph imports its functions, which it cannot do for one inside a class."""
+    return resolve_name(name)(*arguments, **keywords)
+
+
 def fx_leaf(function: F) -> F:
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -25,6 +31,9 @@ def fx_leaf(function: F) -> F:
             proxy = find_proxy(arguments, keywords)
             if proxy is None:
                 raise
+        if "." in function.__qualname__:
+            name = f"{function.__module__}:{function.__qualname__}"
+            return proxy.tracer.create_proxy("call_function", call_by_name, (name, *arguments), keywords)
         return proxy.tracer.create_proxy("call_function", call, arguments, keywords)
 
     call.__code__ = call.__code__.replace(co_name=function.__name__)  # torch.compile counts recompilations by code

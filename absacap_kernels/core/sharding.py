@@ -15,6 +15,15 @@ def is_distributed(tensor: Any) -> bool:
     return module is not None and isinstance(tensor, module.DTensor)
 
 
+def replicated(tensor: Tensor, like: Any, broadcast: bool = False) -> Tensor:
+    """Fits an ordinary tensor to `like`, if that is a DTensor. With `broadcast` the first process's values count."""
+    if not is_distributed(like):
+        return tensor
+    from torch.distributed.tensor import DTensor, Replicate
+
+    return DTensor.from_local(tensor, like.device_mesh, [Replicate()] * like.device_mesh.ndim, run_check=broadcast)
+
+
 def run_on_shards(call: Call, tensors: Tensors, run: Callable[[Tensors], Any]) -> Any:
     """`run` is the op on ordinary tensors."""
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -30,12 +39,14 @@ def run_on_shards(call: Call, tensors: Tensors, run: Callable[[Tensors], Any]) -
     by_sample = [Shard(0) if split else Replicate() for split in splits]
     partial_sums = [Partial() if split else Replicate() for split in splits]
 
-    def local(name: str, tensor: Tensor | None) -> Tensor | None:
-        if not isinstance(tensor, DTensor):
-            return tensor
+    def local(name: str, tensor: Tensor | None) -> Any:
+        if tensor is None:
+            return None
+        # An ordinary scalar's gradient is a sum over all the processes' samples too.
+        whole: Any = tensor if isinstance(tensor, DTensor) else replicated(tensor, first)
         if name in (shared or ()):
-            return tensor.redistribute(mesh, [Replicate()] * mesh.ndim).to_local(grad_placements=partial_sums)
-        return tensor.redistribute(mesh, by_sample).to_local()
+            return whole.redistribute(mesh, [Replicate()] * mesh.ndim).to_local(grad_placements=partial_sums)
+        return whole.redistribute(mesh, by_sample).to_local()
 
     found = run([local(name, tensor) for name, tensor in op.named(tensors).items()])
     shapes = map(torch.Size, op.result_shapes(call.sizes, call.options).values())

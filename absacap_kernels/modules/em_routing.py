@@ -1,8 +1,8 @@
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.checks import BOOLS, check_flag, check_integer, check_positive
+from ..core.sharding import replicated
 from ..ops.leading import check_trailing
 from ..ops.routing_pass import routing_pass
 from ..ops.votes import Votes
@@ -11,6 +11,11 @@ from .base import Layer
 from .common import Device, check_input, check_settings, fill_near_identity, parameter, settings
 
 _LEAST_MASS = 1e-8  # added to a mass before dividing by it, so an output that gets no votes has a pose of 0
+
+
+def _log_sigmoid(logit: Tensor) -> Tensor:
+    """DTensor cannot differentiate torch's own."""
+    return torch.stack([logit, torch.zeros_like(logit)], -1).log_softmax(-1)[..., 0]
 
 
 class EMRouting(Layer):
@@ -102,7 +107,7 @@ class EMRouting(Layer):
             mean, variance = found.sum / (found.mass[..., None] + _LEAST_MASS), found.variance + self.variance_floor
             log_sigma = variance.log().sum(-1) / 2
             logit = self.inverse_temperature * (self.beta_a - found.mass * (size * size * self.beta_u + log_sigma))
-            precision, prior = 0.5 / variance, (F.logsigmoid(logit) - log_sigma)[..., None, :]
+            precision, prior = 0.5 / variance, (_log_sigmoid(logit) - log_sigma)[..., None, :]
         assert mean is not None
         return mean.view(*mean.shape[:-1], size, size).to(pose.dtype), logit.sigmoid().to(pose.dtype)
 
@@ -111,10 +116,11 @@ class EMRouting(Layer):
         if not self.coordinates:
             return Votes.pose(pose, weight)
         height, width = pose.shape[-5:-3]
-        offset = pose.new_zeros(height, width, self.in_capsules, self.pose_size**2)
+        offset = torch.zeros(height, width, self.in_capsules, self.pose_size**2, device=pose.device, dtype=pose.dtype)
         offset[..., 0] = (torch.arange(height, device=pose.device, dtype=pose.dtype) / height)[:, None, None]
         offset[..., 1] = (torch.arange(width, device=pose.device, dtype=pose.dtype) / width)[:, None]
-        return Votes.pose(pose.flatten(-5, -3), weight.repeat(height * width, 1, 1, 1), offset.flatten(0, 2))
+        offset = replicated(offset.flatten(0, 2), pose)
+        return Votes.pose(pose.flatten(-5, -3), weight.repeat(height * width, 1, 1, 1), offset)
 
     def extra_repr(self) -> str:
         sizes = "in_capsules", "out_capsules", "iterations", "pose_size"

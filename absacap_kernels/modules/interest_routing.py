@@ -3,6 +3,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.checks import BOOLS, check_choice, check_devices, check_integer
+from ..core.sharding import replicated
 from ..ops.leading import check_trailing
 from ..ops.routing_loop import route_in_passes
 from ..ops.votes import Votes
@@ -91,7 +92,8 @@ class InterestRouting(Layer):
                 history = history.masked_fill(~mask[..., None], 0)
             votes = Votes.tied(F.linear(history, self.weight).to(history.dtype), self.interests)
             if prior is None:
-                prior = torch.randn(votes.shape[:-1], device=history.device, dtype=history.dtype)
+                noise = torch.randn(votes.shape[:-1], device=history.device, dtype=history.dtype)
+                prior = replicated(noise, history, broadcast=True)
         else:
             votes = (Votes.dense if self.transform == "dense" else Votes.shared)(history, self.weight)
         result: Tensor = route_in_passes(

@@ -8,7 +8,15 @@ import torch.distributed as dist
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
-from absacap_kernels import CapsuleRouting, EMRouting, InterestRouting, InvertedAttentionRouting, RoutingRule
+from absacap_kernels import (
+    CapsuleRouting,
+    ConvCapsules,
+    EMRouting,
+    InterestRouting,
+    InvertedAttentionRouting,
+    RoutingRule,
+    guided_routing,
+)
 
 from ..support.cases import CORE
 from ..support.driver import output_of, upstream_for
@@ -38,6 +46,18 @@ def _ops_on_shards(mesh):
         assert output.placements == (Shard(0) if output.dim() else Replicate(),)
 
 
+def _an_ordinary_scalar_among_shards(mesh):
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    samples, weights = [torch.randn(4, 5, 6), torch.randn(4, 6)], [torch.randn(rows, 6) for rows in (3, 6, 6)]
+    scale = torch.tensor(2.0, requires_grad=True)
+    whole = guided_routing(*samples, *weights, scale, None)
+    samples = [distribute_tensor(tensor, mesh, [Shard(0)]) for tensor in samples]
+    weights = [distribute_tensor(tensor, mesh, [Replicate()]) for tensor in weights]
+    gathered = guided_routing(*samples, *weights, scale, None).full_tensor()
+    assert_close(*(torch.autograd.grad(output.square().sum(), scale) for output in (gathered, whole)))
+
+
 def _layers():
     return [
         (CapsuleRouting(7, 4, 3, 6), [(7, 4)]),
@@ -52,12 +72,23 @@ def _layers():
 def _layers_on_shards(mesh):
     from torch.distributed.tensor import Shard, distribute_module, distribute_tensor
 
-    shared_logits = CapsuleRouting(7, 4, 3, 6, transform="dense", rule=RoutingRule(batch_logits=True))
-    for layer, shapes in [*_layers(), (shared_logits, [(7, 4)])]:
+    others = [
+        (CapsuleRouting(7, 4, 3, 6, transform="dense", rule=RoutingRule(batch_logits=True)), [(7, 4)]),
+        (InterestRouting(4, 3), [(7, 4)]),
+        (EMRouting(2, 3, pose_size=2, coordinates=True), [(2, 3, 2, 2, 2), (2, 3, 2)]),
+        (ConvCapsules(CapsuleRouting(8, 4, 3, 6), 2), [(3, 3, 2, 4)]),
+    ]
+    for layer, shapes in _layers() + others:
         inputs = [torch.rand(6, *shape) for shape in shapes]
         spread = distribute_module(copy.deepcopy(layer), mesh)
-        got = tree_leaves(spread(*(distribute_tensor(tensor, mesh, [Shard(0)]) for tensor in inputs)))
-        assert_close([part.full_tensor() for part in got], tree_leaves(layer(*inputs)), rtol=1e-4, atol=1e-5)
+        with torch.random.fork_rng(devices=[]):  # for the same random first logits
+            got = tree_leaves(spread(*(distribute_tensor(tensor, mesh, [Shard(0)]) for tensor in inputs)))
+        got, want = [part.full_tensor() for part in got], tree_leaves(layer(*inputs))
+        assert_close(got, want, rtol=1e-4, atol=1e-5)
+        for parts in (got, want):
+            sum((part * upstream_for(part)).sum() for part in parts).backward()
+        grads = [weight.grad.full_tensor() for weight in spread.parameters()]
+        assert_close(grads, [weight.grad for weight in layer.parameters()], rtol=1e-3, atol=1e-4)
 
 
 def _fsdp_from_the_meta_device(mesh):
@@ -87,7 +118,7 @@ def _process(rank, store):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=store.as_uri(), rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
-    for check in (_ops_on_shards, _layers_on_shards, _fsdp_from_the_meta_device):
+    for check in (_ops_on_shards, _an_ordinary_scalar_among_shards, _layers_on_shards, _fsdp_from_the_meta_device):
         torch.manual_seed(0)
         check(mesh)
     dist.destroy_process_group()

@@ -70,7 +70,9 @@ def test_fx_traces_the_layer_alone():
 
 def test_fx_traces_a_routing_written_on_the_pass():
     layer, p = OwnRouting(), torch.randn(2, 7, 5)
-    assert_close(torch.fx.symbolic_trace(layer)(p), layer(p), rtol=0, atol=0)
+    traced = torch.fx.symbolic_trace(layer)
+    for graph in (traced, pickle.loads(pickle.dumps(traced))):
+        assert_close(graph(p), layer(p), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("case", [case for case in ONE_OF_EACH if case.op != "routing_pass"], ids=lambda case: case.op)
@@ -152,6 +154,21 @@ def test_the_flop_counter_counts_forward_and_backward(op, name, multiply_adds):
 @pytest.mark.parametrize("case", [find("prediction_vectors", "ragged"), find("guided_routing", "defaults")], ids=repr)
 def test_the_flop_counter_agrees_with_its_count_of_the_reference(case):
     assert _flops(case, "cpu") == _flops(case, "reference") > 0
+
+
+@pytest.mark.slow
+def test_the_flop_counter_counts_ops_that_were_imported_after_its_first_use():
+    script = """
+import torch
+from torch.utils.flop_counter import FlopCounterMode, flop_registry
+import absacap_kernels
+for _ in range(2):
+    with FlopCounterMode(display=False):
+        absacap_kernels.squash(torch.ones(2, 3))
+    import absacap_kernels.layers
+assert torch.ops.absacap.linear in flop_registry
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.slow
