@@ -171,7 +171,10 @@ def test_repr_rebuilds_the_layer(transform):
     [
         lambda layer, p: pickle.loads(pickle.dumps(layer)),
         lambda layer, p: copy.deepcopy(layer),
-        lambda layer, p: torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager"),
+        pytest.param(
+            lambda layer, p: torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager"),
+            marks=pytest.mark.slow,
+        ),
         lambda layer, p: torch.export.export(layer, (p,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]).module(),
         lambda layer, p: torch.jit.trace(layer, p),
     ],

@@ -53,6 +53,7 @@ def test_only_the_reference_saves_the_large_intermediates(target, case, dtype):
         assert (_term(target, case, axes) == 0) == kernels(target), axes
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs Linux's /proc")
 def test_peak_memory_of_forward_and_backward():
     dual, dense = WORKLOADS["dual-memory"], WORKLOADS["dense-mnist"]

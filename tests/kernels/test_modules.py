@@ -251,6 +251,7 @@ def test_margin_loss_passes_on_its_settings():
     assert_close(got, oracle.margin_loss(v, target, 0.9, 0.1, 0.25, "none"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "routing",
     [

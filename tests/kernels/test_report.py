@@ -19,6 +19,7 @@ def only_cpu(monkeypatch):
         monkeypatch.setattr(dispatch.BACKENDS[name], "why_unavailable", lambda: "it is switched off")
 
 
+@pytest.mark.slow
 def test_command_reports_the_machine_and_every_back_end(tmp_path):
     run = subprocess.run([sys.executable, "-m", "absacap_kernels"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

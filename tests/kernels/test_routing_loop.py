@@ -139,6 +139,7 @@ def test_autocast_takes_float32_weights(target, case, dtype):
     Truth.rounded(case, case.inputs(dtype)).check({name: tensor.to(dtype) for name, tensor in outcome.items()})
 
 
+@pytest.mark.slow
 @over([find("dual_routing", "gate-and-bias").with_options(iterations=2)], FLOAT32, where=integrations)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_the_loop_compiles_to_one_graph(target, case, dtype):

@@ -79,6 +79,7 @@ class _Recorder(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
+@pytest.mark.slow
 @over([*ONE_OF_EACH, find("dual_routing", "shared")], FLOAT32, where=integration_kernels)
 def test_opcheck(target, case, dtype):
     with _Recorder() as recorder:
@@ -91,6 +92,7 @@ def test_opcheck(target, case, dtype):
     torch.library.opcheck(backward, constants, test_utils=("test_schema", "test_faketensor"))
 
 
+@pytest.mark.slow
 @over(ONE_OF_EACH, FLOAT32, where=integrations)
 def test_one_compiled_graph_serves_every_size(target, case, dtype):
     if not kernels(target) and case.op in ROUTING:
@@ -101,6 +103,7 @@ def test_one_compiled_graph_serves_every_size(target, case, dtype):
         _check(compiled, target, _distinct_sizes(case, 2))
 
 
+@pytest.mark.slow
 @over([find("squash", "ragged")], FLOAT32, where=integration_kernels)
 def test_inductor_with_auto_and_strided_inputs(target, case, dtype):
     """One graph holds every op, as Inductor is slow to start."""
@@ -124,6 +127,7 @@ def test_inductor_with_auto_and_strided_inputs(target, case, dtype):
         truth(case, dtype).check({name: tensor.detach().cpu() for name, tensor in outcome.items()})
 
 
+@pytest.mark.slow
 @over(ONE_OF_EACH, FLOAT32, where=integrations)
 def test_export_with_a_dynamic_batch(target, case, dtype):
     example, shapes, batch = _example(target, case), torch.export.ShapesCollection(), torch.export.Dim.DYNAMIC
