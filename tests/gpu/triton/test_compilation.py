@@ -122,8 +122,8 @@ def test_dense_routing_of_width_128_spills_nothing(row):
 
 @pytest.mark.slow
 def test_a_new_batch_size_or_length_compiles_nothing():
-    names = [name for name in WORKLOADS if "/usual/" in name]
-    names.remove("squash/usual/columns")  # which squashes along a length
+    widths_that_vary = "squash/usual/columns", "squash/usual/first-axis"  # they squash along a length or the batch
+    names = [name for name in WORKLOADS if "/usual/" in name and name not in widths_that_vary]
     lines = _report(VERSIONS[0], map(Row, names), "--recompiles")
     assert len(lines) == len(names)
     assert not [line for line in lines if line["recompiled"] or not line["kernels"]]
