@@ -58,6 +58,7 @@ def route_in_passes(
     tensors = x, votes._weight, prior, gate, bias, mask
     if _is_one_kernel(votes, iterations, rule, tensors, backend):
         fields = float(rule.c), rule.accumulate, str(rule.probe), rule.detach, rule.softmax_over
+        coupling: Any
         found = _OP("cpu", tensors, _Options(iterations, *fields, return_coupling))
         result, coupling = found if return_coupling else (found, None)
     else:

@@ -75,8 +75,8 @@ PLAIN = Library(
 
 
 def fused(backend: str) -> Library:
-    ops = absacap_kernels.routing_pass, absacap_kernels.dense_routing
-    route, dense_routing = (partial(op, backend=backend) for op in ops)
+    route = partial(absacap_kernels.routing_pass, backend=backend)
+    dense_routing = partial(absacap_kernels.dense_routing, backend=backend)
     return Library(route, dense_routing, Votes.dense, Votes.tied, Votes.pose)
 
 
