@@ -13,6 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from absacap_kernels import fuse
+from bench import own_layer
 
 from .test_fuse import ReturnsMore, large_epsilon
 from .user_layers import (
@@ -164,6 +165,18 @@ def test_it_raises_on_a_call_that_it_was_not_proven_for():
         setattr(owner, name, before)
     with pytest.raises(NotImplementedError, match="cannot draw new weights"):
         new.reset_parameters()
+
+
+@pytest.mark.slow
+def test_the_benchmark_takes_a_users_layer(capsys):
+    own_layer.main([f"{__name__}:{layer_and_example.__name__}"])
+    *_, row = capsys.readouterr().out.splitlines()
+    before, after, speed_up, *rest = (float(cell.strip(" ×")) for cell in row.split("|")[2:-1])
+    assert speed_up == pytest.approx(before / after, rel=0.2, abs=0.1) and len(rest) == 3
+
+
+def layer_and_example():
+    return Routing(), torch.randn(2, 7, 3)
 
 
 def test_fx_and_tracing(pair):

@@ -18,6 +18,7 @@ from torch import nn
 from absacap_kernels.core import dispatch
 
 from ..support.driver import error
+from .user_layers import Classifier
 
 PAGE = (Path(__file__).parents[2] / "docs" / "migration.md").read_text(encoding="utf-8")
 PREAMBLE, *SECTIONS = PAGE[PAGE.index("\n## Recipes\n") :].split("\n### ")
@@ -125,6 +126,13 @@ def errors(name, dtype, edit=lambda code: code):
     want = {key: torch.tensor(values, dtype=torch.float64) for key, values in want.items()}
     assert {key: got[key].shape for key in got} == {key: want[key].shape for key in want}
     return {key: error(got[key].detach(), want[key]) for key in want}
+
+
+def test_the_pages_first_example_logs_what_it_says(caplog):
+    code, model = _code(PAGE[: PAGE.index("\n## Recipes\n")]), Classifier()
+    with mock.patch("logging.basicConfig"), caplog.at_level("INFO", "absacap_kernels"):
+        exec(code, {"model": model, "images": torch.randn(2, 6)})
+    assert caplog.messages == re.findall(r"^# (.*)", code, re.MULTILINE)
 
 
 def test_every_recipe_has_recorded_numbers():
