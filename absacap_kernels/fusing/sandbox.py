@@ -123,7 +123,7 @@ def _fingerprint(value: Any, depth: int) -> Any:
 
 
 def is_torchs(module: nn.Module) -> bool:
-    return isinstance(module, torch.jit.ScriptModule) or type(module).forward.__module__.startswith("torch.")
+    return isinstance(module, torch.jit.ScriptModule) or str(type(module).forward.__module__).startswith("torch.")
 
 
 class AnyDevice(TorchFunctionMode):
