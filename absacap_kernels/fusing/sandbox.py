@@ -95,7 +95,7 @@ def _same_state(a: Any, b: Any) -> bool:
 
 def attributes(module: nn.Module) -> dict[str, Any]:
     """What a layer could remember from call to call, in a form that == compares."""
-    found = {}
+    found: dict[str, Any] = {}
     for path, part in module.named_modules():
         places = {**part._parameters, **part._buffers, **part._modules}
         places |= {name: value for name, value in vars(part).items() if name not in MODULE_FIELDS}
