@@ -15,7 +15,7 @@ namespace absacap::ISA {
 template <class F>
 void for_large_logits(const Routing& r, Samples s, F&& visit) {
   constexpr Index kMostCapsules = 256;
-  constexpr float kLargeLogit = 6;
+  constexpr float kLargeLogit = 16;
   if (r.passes == 1 || r.J == 1 || (r.I > kMostCapsules && !r.mask)) return;
   const Buffer probes(s.count * r.state);
   apply_probe(r, probes, sums_of(r, r.passes - 2, s), nullptr, s.count);
@@ -64,25 +64,39 @@ class DualInDouble {
   static constexpr int kHalf = kLanes / 2;
   using Doubles = Vector<double, kHalf>;
 
-  template <class T>
-  static INLINE Doubles get(const T* from) {
-    Vector<T, kHalf> values;
-    std::memcpy(&values, from, sizeof values);
-    return __builtin_convertvector(values, Doubles);
+  typedef Doubles Unaligned __attribute__((aligned(8)));
+
+  static INLINE Doubles get(const double* from) { return *reinterpret_cast<const Unaligned*>(from); }
+  static INLINE Doubles get(const float* from) {
+#if defined(__AVX512F__)  // GCC would convert each half apart
+    return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif defined(__AVX2__) && !defined(WIDE_LANES)
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+    return __builtin_convertvector(load<Vector<float, kHalf> >(from), Doubles);
+#endif
+  }
+
+  // Goes on from column `at`, for as long as kVectors fit. Returns where it stopped.
+  template <int kVectors, class X, class T>
+  static INLINE Index multiply_columns(double* to, const X* x, const T* matrix, Index depth, Index width, Index at) {
+    for (; at + kVectors * kHalf <= width; at += kVectors * kHalf) {
+      Doubles sums[kVectors];
+      UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = get(to + at + v * kHalf);
+      for (Index k = 0; k < depth; ++k) {
+        UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += double(x[k]) * get(matrix + k * width + at + v * kHalf);
+      }
+      UNROLL for (int v = 0; v < kVectors; ++v) * reinterpret_cast<Unaligned*>(to + at + v * kHalf) = sums[v];
+    }
+    return at;
   }
 
   // to [width] += x [depth] · matrix [depth, width]
   template <class X, class T>
   static void multiply(double* to, const X* x, const T* matrix, Index depth, Index width) {
-    Index at = 0;
-    for (; at + 4 * kHalf <= width; at += 4 * kHalf) {
-      Doubles sums[4];
-      std::memcpy(sums, to + at, sizeof sums);
-      for (Index k = 0; k < depth; ++k) {
-        UNROLL for (int v = 0; v < 4; ++v) sums[v] += double(x[k]) * get(matrix + k * width + at + v * kHalf);
-      }
-      std::memcpy(to + at, sums, sizeof sums);
-    }
+    Index at = multiply_columns<8>(to, x, matrix, depth, width, 0);
+    at = multiply_columns<4>(to, x, matrix, depth, width, at);
+    at = multiply_columns<1>(to, x, matrix, depth, width, at);
     for (Index k = 0; at < width && k < depth; ++k) {
       for (Index column = at; column < width; ++column) to[column] += double(x[k]) * matrix[k * width + column];
     }
