@@ -11,6 +11,7 @@ NATIVE := $(shell find csrc -type f -not -path '*/__pycache__/*')
 PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest -n auto --dist loadgroup -rfEs
 QUICK := not toolchain and not slow
 TOOLCHAINS := build/toolchains
+CUDA_TOOLKIT := 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*'
 
 .PHONY: setup demo test test-toolchains toolchains lint tables gpu-check
 
@@ -69,7 +70,7 @@ $(TOOLCHAINS)/triton-3.7.1: | $(BIN)/python
 
 # NVIDIA's compiler, for a machine without one. CUDA_HOME is then its nvidia/cu13.
 $(TOOLCHAINS)/cuda: | $(BIN)/python
-	$(call install_apart,'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*')
+	$(call install_apart,$(CUDA_TOOLKIT))
 	ln -s lib $@/nvidia/cu13/lib64
 
 # Offline, with the torch that $(PYTHON) already has. Without a GPU: make gpu-check ARGS=--rehearse

@@ -36,5 +36,6 @@ def fx_leaf(function: F) -> F:
             return proxy.tracer.create_proxy("call_function", call_by_name, (name, *arguments), keywords)
         return proxy.tracer.create_proxy("call_function", call, arguments, keywords)
 
-    call.__code__ = call.__code__.replace(co_name=function.__name__)  # torch.compile counts recompilations by code
-    return cast(F, call)
+    leaf = cast(F, call)
+    leaf.__code__ = leaf.__code__.replace(co_name=function.__name__)  # torch.compile counts recompilations by code
+    return leaf

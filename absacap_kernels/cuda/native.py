@@ -47,7 +47,8 @@ def shared_kib(device: torch.device) -> int | None:
     """What one block may have on this GPU. None where there is no GPU to ask, as when exporting for one."""
     if device.type != "cuda" or not torch.cuda.is_available():
         return None
-    return int(torch.cuda.get_device_properties(device).shared_memory_per_block_optin) // 1024
+    properties: Any = torch.cuda.get_device_properties(device)  # its type stub lacks the field
+    return int(properties.shared_memory_per_block_optin) // 1024
 
 
 def _public_stream_handle(device: int) -> int:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,7 +55,7 @@ class PrimaryCapsules(Layer):
         self.out_dim = check_integer("out_dim", out_dim, least=1)
         self.activation, self.backend = activation, backend
         shape = window(kernel_size, stride, padding)
-        convolution = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(shape[0]) - 1]
+        convolution: Any = (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(shape[0]) - 1]
         self.conv = convolution(in_channels, out_capsules * out_dim, *shape, device=device, dtype=dtype)
         self.reset_parameters()
 

@@ -39,17 +39,21 @@ def plain_pass(
     detach: bool = False,
 ) -> Sums:
     if query is None:
-        logits = torch.zeros_like(votes[..., 0])
+        logits = votes.new_zeros(votes.shape[:3])
     else:
         keys = votes if key == "raw" else F.normalize(votes, dim=3) if isinstance(key, str) else squash(votes, key)
         query = query.unsqueeze(1)
-        logits = (keys * query).sum(3) if precision is None else -((keys - query) ** 2 * precision.unsqueeze(1)).sum(3)
+        logits = (
+            (keys * query).sum(3) if precision is None else -(precision.unsqueeze(1) * (keys - query).square()).sum(3)
+        )
     shares = torch.softmax(logits if prior is None else logits + prior, 1 if softmax_over == "inputs" else 2)
-    shares = (shares.detach() if detach else shares).unsqueeze(3)
-    coupling = shares if gate is None else shares * gate[:, :, None, None]
-    s, mass = (votes * coupling).sum(1), coupling.sum(1)  # [B,J,D], [B,J,1]
-    scatter = ((votes - (s / mass).unsqueeze(1)) ** 2 * coupling).sum(1) / mass if variance else None
-    return Sums(s, mass.squeeze(2), scatter)
+    shares = shares.detach() if detach else shares
+    coupling = shares if gate is None else shares * gate.unsqueeze(2)  # [B,I,J]
+    s, mass = (coupling.unsqueeze(3) * votes).sum(1), coupling.sum(1)
+    if not variance:
+        return Sums(s, mass, None)
+    deviations = votes - (s / mass.unsqueeze(2)).unsqueeze(1)
+    return Sums(s, mass, (coupling.unsqueeze(3) * deviations.square()).sum(1) / mass.unsqueeze(2))
 
 
 def plain_dense_routing(p: Tensor, weight: Tensor, passes: int, rule: RoutingRule, prior: Tensor | None) -> Tensor:
