@@ -1,7 +1,7 @@
 """The passes of routing by agreement, on any votes.
 
-Adding up probes adds up logits, so only each pass's sums are saved. Backward rebuilds the queries from them, and the
-couplings from the queries.
+Adding up probes adds up logits, so only each pass's sums are saved, and any projection q. Backward rebuilds the
+queries from the sums, and the couplings from the queries.
 """
 
 from collections.abc import Callable
@@ -29,11 +29,11 @@ def launchers(make_votes: Callable[..., Votes], *names: str) -> tuple[Callable[.
 
     @launcher
     def forward(call: Call, mask: Any, result: Tensor, coupling: Any, sums: Tensor, **tensors: Any) -> None:
-        _forward(call, votes(tensors), mask, result, coupling, sums)
+        _forward(call, votes(tensors), mask, result, coupling, sums, tensors.get("q"))
 
     @launcher
     def backward(call: Call, mask: Any, sums: Tensor, grad_result: Tensor, **tensors: Any) -> None:
-        _backward(call, votes(tensors), mask, sums, grad_result)
+        _backward(call, votes(tensors), mask, sums, grad_result, tensors.get("q"))
 
     return forward, backward
 
@@ -74,10 +74,16 @@ def _coupler(call: Call, rows: slice, mask: Tensor | None) -> Coupler:
 
 
 def _forward(
-    call: Call, votes: Votes, mask: Tensor | None, result: Tensor, coupling: Tensor | None, sums: Tensor
+    call: Call,
+    votes: Votes,
+    mask: Tensor | None,
+    result: Tensor,
+    coupling: Tensor | None,
+    sums: Tensor,
+    q: Tensor | None,
 ) -> None:
     rule = call.options
-    for rows, sweep, present in votes.sweeps(mask, passes=rule.iterations - 1):
+    for rows, sweep, present in votes.sweeps(mask, passes=rule.iterations - 1, saved=q):
         trail, query = sums[:, rows].unbind(), None
         coupler = _coupler(call, rows, present)
         for step, total in enumerate(trail):
@@ -90,10 +96,12 @@ def _forward(
     result.copy_(Rescaled.of(sums[-1], rule.c).value())
 
 
-def _backward(call: Call, votes: Votes, mask: Tensor | None, sums: Tensor, grad_result: Tensor) -> None:
+def _backward(
+    call: Call, votes: Votes, mask: Tensor | None, sums: Tensor, grad_result: Tensor, q: Tensor | None
+) -> None:
     rule = call.options
     grad_last = Rescaled.of(sums[-1], rule.c).backward(grad_result.float())
-    for rows, sweep, present in votes.sweeps(mask, passes=rule.iterations - 1):
+    for rows, sweep, present in votes.sweeps(mask, passes=rule.iterations - 1, saved=q, replays=True):
         trail = sums[:, rows].unbind()
         coupler, probes = _coupler(call, rows, present), [_probe(rule, total) for total in trail[:-1]]
         queries: list[Tensor | None] = [None]

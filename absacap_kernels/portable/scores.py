@@ -24,18 +24,14 @@ class Agreement(Scores):
     """⟨u_ij, query_j⟩, which needs no votes. A query that may be long is `scaled_down`."""
 
     def __init__(self, sweep: Sweep, query: Tensor, scaled_down: bool) -> None:
-        if scaled_down:
-            self.temperature = temperature_of(query)
-            query = query / self.temperature
-        self.sweep, self.query, self.spread = sweep, query, sweep.spread(query)
+        self.sweep, self.query = sweep, query
+        self.temperature = temperature_of(query) if scaled_down else None
+        self.spread = sweep.spread(query if self.temperature is None else query / self.temperature)
         self.values = sweep.agree(self.spread)
 
     def backward(self, grad_logits: Tensor) -> tuple[Tensor, None]:
-        if self.temperature is None:
-            return self.sweep.pull_and_total(grad_logits, self.query, self.spread), None
-        return self.sweep.pull_and_total(
-            grad_logits.mul_(self.temperature), self.query, self.spread
-        ) / self.temperature, None
+        spread = self.spread if self.temperature is None else self.sweep.spread(self.query)
+        return self.sweep.pull_and_total(grad_logits, self.query, spread), None
 
 
 class KeyScores(Scores):

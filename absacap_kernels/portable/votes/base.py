@@ -39,9 +39,12 @@ class Votes(ABC):
         self.samples, self.inputs = x.value.shape[:2]
 
     def sweeps(
-        self, mask: Tensor | None, passes: int, built: bool = False
+        self, mask: Tensor | None, passes: int, built: bool = False, saved: Tensor | None = None, replays: bool = False
     ) -> Iterator[tuple[slice, Sweep, Tensor | None]]:
-        """Each chunk's samples, votes and mask. `passes` counts those whose couplings differ between outputs."""
+        """Each chunk's samples, votes and mask. `passes` counts those whose couplings differ between outputs.
+
+        What `load` gives is written to `saved`, or read from there if this `replays` forward.
+        """
         x, votes = self.x.value, self.inputs * self.outputs * self.dim
         built = built or self._built_cost(passes) < self.factored_cost(passes)
         floats, most = votes if built else self.factored_floats(passes), self.chunk_floats()
@@ -50,7 +53,10 @@ class Votes(ABC):
         for rows in chunks(self.samples, floats, most):
             present = None if mask is None else mask[rows]
             self.loaded_from = keep_where(x[rows], present).float()
-            loaded = self.load(self.loaded_from)
+            if saved is None:
+                loaded = self.load(self.loaded_from)
+            else:
+                loaded = saved[rows] if replays else saved[rows].copy_(self.load(self.loaded_from))
             yield rows, BuiltSweep(self, loaded) if built else self.factored(loaded), present
 
     def finish(self, rows: slice, sweep: Sweep, present: Tensor | None) -> None:
@@ -67,7 +73,7 @@ class Votes(ABC):
         return chunk_floats(self.x.value)
 
     def load(self, x: Tensor) -> Tensor:
-        """What both forms start from."""
+        """What both forms start from. It may have any strides, since the votes that project it have it `saved`."""
         return x
 
     def load_backward(self, x: Tensor, grad: Tensor | None) -> Tensor | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..arithmetic import add, add_product, long_product
+from ..arithmetic import CPU_CHUNK, add, add_product, long_product
 from .base import STEP, Factor, Votes
 from .sweep import Sweep
 
@@ -41,8 +41,9 @@ class PlacedVotes(Votes):
         return weight.permute(1, 3, 2, 0).contiguous().flatten(2).float()
 
     def chunk_floats(self) -> int:
-        """Each chunk reads the whole weight, so a smaller one would gain nothing."""
-        return max(super().chunk_floats(), int(self.weight.value.numel()))
+        """Each chunk reads the whole weight, in products that are slow with fewer than about 48 samples."""
+        enough = min(48 * self.inputs * self.outputs * self.dim, 8 * CPU_CHUNK)
+        return max(super().chunk_floats(), int(self.weight.value.numel()), enough)
 
     def build(self, x: Tensor) -> Tensor:
         u = torch.bmm(x.transpose(0, 1).flatten(1, 2), self.by_input.mT)  # [I,n·a,J·c]

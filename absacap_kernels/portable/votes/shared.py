@@ -21,7 +21,7 @@ class SharedVotes(Votes):
         self.grad_w_out: Tensor | None = None
 
     def load(self, x: Tensor) -> Tensor:
-        return x if self.w_in is None else torch.bmm(x.transpose(0, 1), self.w_in).transpose(0, 1).contiguous()
+        return x if self.w_in is None else torch.bmm(x.transpose(0, 1), self.w_in).transpose(0, 1)
 
     def load_backward(self, x: Tensor, grad: Tensor | None) -> Tensor | None:
         if self.w_in is None or grad is None:
@@ -82,7 +82,11 @@ class _SharedSweep(Sweep):
         votes = self.votes
         if votes.wants_q:
             spread = self.spread(vector) if spread is None else spread
-            self.grad = add_product(self.grad, coupling.mT, spread.sum(1, True) if coupling.shape[1] == 1 else spread)
+            if coupling.shape[1] == 1 and self.grad is not None:  # a product of depth 1 is slow
+                self.grad.addcmul_(coupling.mT, spread.sum(1, True))
+            else:
+                spread = spread.sum(1, True) if coupling.shape[1] == 1 else spread
+                self.grad = add_product(self.grad, coupling.mT, spread)
         if votes.to_w_out is not None:
             gathered = self._gather(coupling) if gathered is None else gathered
             votes.grad_w_out = add_product(votes.grad_w_out, gathered.mT, vector.transpose(0, 1))
