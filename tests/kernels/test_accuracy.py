@@ -1,4 +1,4 @@
-"""Every case is within the bound, on every target and in every dtype."""
+"""Every case is within the bound, on every target, in float32 and in half precision."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ from ..support.driver import LEAST_BOUND, error, over, run, truth
 from ..support.operands import OPS
 
 
-@over(CASES)
+@over(CASES, sparing=True)
 def test_output_and_gradients(target, case, dtype):
     inputs = case.inputs(dtype, target.device)
     truth(case, dtype).check(run(target, case, inputs))
@@ -23,6 +23,7 @@ def test_float64_is_more_precise_than_float32_could_be(target, case, dtype):
         assert error(got, truth(case, dtype).exact[name]) < LEAST_BOUND**2, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.op}-{case.name}")
 def test_no_case_is_so_ill_conditioned_that_its_bound_means_little(case):
     assert max(truth(case, torch.float32).bounds.values()) < 10 * LEAST_BOUND

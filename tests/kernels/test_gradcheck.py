@@ -14,6 +14,7 @@ SMALL = [
 ]
 
 
+@pytest.mark.slow
 @over(SMALL, [torch.float64], where=lambda target: target.backend == "reference")
 @pytest.mark.parametrize("check", [torch.autograd.gradcheck, torch.autograd.gradgradcheck])
 def test_finite_differences(target, case, dtype, check):

@@ -157,6 +157,7 @@ def test_repr_rebuilds_the_layer(transform):
     assert torch.equal(rebuilt(p), layer(p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transform", "options"),
     [

@@ -188,6 +188,7 @@ def test_tiny_and_saturated_gates(target, layer, scale):
     truth_of(layer, inputs).check(outcome if scale < 1 else {"output": outcome["output"]})
 
 
+@pytest.mark.slow
 @over(PADDED)
 def test_compiled_and_differentiated_twice(layer):
     inputs = inputs_of(layer)

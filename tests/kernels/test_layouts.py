@@ -13,7 +13,10 @@ def _check_layout(target, case, dtype, layout):
         return layout(upstream_for(output))
 
     inputs = {name: t if t is None else layout(t) for name, t in case.inputs(dtype, target.device).items()}
-    Truth.of(case, inputs, upstream).check(run(target, case, inputs, upstream=upstream))
+    expected = Truth.of(case, inputs, upstream)
+    # Expanded rows are equal, so what chooses between them gets a gradient of rounding alone.
+    wanted = [name for name in case.floats if not 0 < expected.exact[name].abs().max() < 1e-12]
+    expected.check(run(target, case, inputs, wanted, upstream))
 
 
 @over(CORE, FLOAT32)

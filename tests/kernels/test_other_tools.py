@@ -105,6 +105,7 @@ def _by_exporter(names, for_dynamo):
     return [(name, False) for name in names] + [pytest.param(name, True, marks=pytest.mark.slow) for name in for_dynamo]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "dynamo"), _by_exporter(EVERY_LAYER, ["shared", "batch-logits", "conv-em"]))
 def test_onnx_runtime_gives_a_layers_result_on_another_batch(name, dynamo, tmp_path):
     layer = EVERY_LAYER[name]

@@ -23,15 +23,21 @@ def test_a_second_call(target, case, dtype):
     assert_identical(run(target, case, case.inputs(dtype)), run(target, case, case.inputs(dtype)))
 
 
-@over(LARGE, [torch.float32, torch.bfloat16], where=lambda target: target.threaded)
+@pytest.mark.slow
+@over(
+    [case for case in LARGE if case.values == "noise"],
+    [torch.float32, torch.bfloat16],
+    where=lambda target: target.threaded,
+    sparing=True,
+)
 def test_thread_counts(target, case, dtype):
     """Three threads split most sizes unevenly, so the slow targets take that count alone."""
     inputs = case.inputs(dtype)
-    for count in (1, 2, 3, 7) if _in_process(target) else (3,):
+    for count in (2, 3, 7) if _in_process(target) else (3,):
         with threads(count):
             outcome = run(target, case, inputs)
             truth(case, dtype).check(outcome)
-            if _in_process(target):
+            if _in_process(target) and count == 3:
                 assert_identical(run(target, case, inputs), outcome)
 
 

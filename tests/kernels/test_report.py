@@ -45,6 +45,7 @@ def crash(tensors):
     raise RuntimeError("out of luck")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "spoil"),
     [

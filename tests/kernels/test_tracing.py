@@ -144,6 +144,7 @@ def test_export_with_a_dynamic_batch(target, case, dtype):
     _check(program.module(), target, case.resized(B=7))
 
 
+@pytest.mark.slow
 @over(CORE, FLOAT32, where=integrations)
 def test_make_fx_of_forward_and_backward(target, case, dtype):
     def step(*tensors):

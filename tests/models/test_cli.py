@@ -124,6 +124,7 @@ def test_help_and_mistakes_do_not_wait_for_torch(arguments, status):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_tells_two_aspects_apart(capsys):
     assert UNSEEN_SENTENCE not in {example.text for example in compose_reviews(20_000, seed=0)}
     assert main(["demo"]) == 0

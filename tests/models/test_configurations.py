@@ -50,6 +50,7 @@ def test_a_category_that_training_lacks_is_refused_before_training(inputs, tmp_p
     assert "test.xml: unknown category 'wine'; the model's categories are food, " in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*CAPSULE_MODELS, "ram", "aen"])
 def test_bfloat16_trains_like_float32_or_is_refused(inputs, tmp_path, error_line, model):
     def command(precision):

@@ -26,6 +26,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("absacap ") and "..." not in line]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",  # test_migration.py runs the examples of migration.md.
     [page for page in PAGES if page.name != "migration.md" and (commands(page) or blocks(page, "python"))],

@@ -123,6 +123,7 @@ def test_scores_depend_on_neither_batch_mates_nor_padding_and_survive_saving(cas
     torch.testing.assert_close(scores(*model_folder.restore(tmp_path, "auto"), examples), alone, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 @over(CASES + COMPARED)
 def test_a_small_batch_can_be_overfitted(case, build):
     network, tokenizer = build(case, learning_rate=0.01, weight_decay=0.0)
@@ -141,6 +142,7 @@ def test_a_small_batch_can_be_overfitted(case, build):
     assert output.scores.argmax(1).tolist() == batch["labels"].tolist()
 
 
+@pytest.mark.slow
 @over([Case("abascap"), Case("capsnet", task="acsa"), Case("capsnet-dr", "bert")])
 def test_fused_and_reference_training_follow_the_same_loss_curve(case, build, tmp_path):
     train, dev = reviews(60, 0, case.task), reviews(10, 1, case.task)

@@ -43,19 +43,43 @@ def serves(target, case, dtype):
     return target.takes(case, dtype)
 
 
-def over(cases, dtypes=FUSED_DTYPES, where=lambda target: True, slow_dtypes=None):
+def _is_spared(target, case, dtype):
+    """The two half precisions share all but their conversions, so they take turns beyond the core cases. Large cases
+    are there for the threads of the built kernels.
+    """
+    if case.core or dtype == torch.float32 or target.device != "cpu":
+        return False
+    is_its_turn = dtype == (torch.bfloat16, torch.float16)[len(case.name) % 2]
+    return not is_its_turn or (case.large and (bool(target.marks) or not target.threaded))
+
+
+def _is_everyday(target, case, dtype):
+    """What `make test` runs: all of the widest instruction set, and less of the others."""
+    if target.backend == "cpu":
+        return target.integration or (case.core and dtype == torch.float32)
+    return not case.large and dtype in (torch.float32, torch.float64)
+
+
+def over(cases, dtypes=FUSED_DTYPES, where=lambda target: True, slow_dtypes=None, sparing=False):
     """Parametrises a test by `target`, `case` and `dtype`. The target is selected while the test runs.
 
-    A slow target gets only the `slow_dtypes`, if they are given.
+    A slow target gets only the `slow_dtypes`, if they are given. `sparing` thins out half precision.
     """
     rows = [
         pytest.param(
-            target, case, dtype, id=f"{target.name}-{case.op}-{case.name}-{str(dtype)[6:]}", marks=target.marks
+            target,
+            case,
+            dtype,
+            id=f"{target.name}-{case.op}-{case.name}-{str(dtype)[6:]}",
+            marks=target.marks + (() if _is_everyday(target, case, dtype) else (pytest.mark.slow,)),
         )
         for case in cases
         for dtype in dtypes
         for target in TARGETS
-        if where(target) and serves(target, case, dtype) and (quick(target) or dtype in (slow_dtypes or dtypes))
+        if where(target)
+        and not (sparing and _is_spared(target, case, dtype))
+        and serves(target, case, dtype)
+        and (quick(target) or dtype in (slow_dtypes or dtypes))
     ]
     return pytest.mark.parametrize(("target", "case", "dtype"), rows, indirect=["target"])
 

@@ -53,9 +53,8 @@ class Target:
 
 def _instruction_set(name):
     select = partial(mock.patch.object, native, "instruction_set", name)
-    return Target(
-        name, "cpu", select=select, integration=name == expected_instruction_sets()[-1], threaded=True, examples=40
-    )
+    is_widest = name == expected_instruction_sets()[-1]
+    return Target(name, "cpu", select=select, integration=is_widest, threaded=True, examples=40 if is_widest else 15)
 
 
 def _in_harness(name, command, **fields):

@@ -170,6 +170,7 @@ def test_peak_memory_sees_what_bypasses_torch():
     assert memory.resident_peak(lambda: b"x" * 100_000_000) == pytest.approx(100e6, rel=0.1)
 
 
+@pytest.mark.slow
 @needs_proc
 def test_demo_prints_time_and_memory(monkeypatch, capsys):
     monkeypatch.setattr(demo, "TITLES", {"dual-odd": "a small case"})
@@ -205,6 +206,7 @@ def test_the_speed_plot_shows_the_published_ratios():
     assert set(zip(sizes, (text.get_text() for text in axes.texts), strict=True)) == published != set()
 
 
+@pytest.mark.slow
 def test_one_command_also_measures_and_plots_growth(monkeypatch, tmp_path):
     monkeypatch.setitem(GROUPS, "growth", {"growth-J-1": CASES["dual-tiny"]})
     files = "--csv", str(tmp_path / "results.csv"), "--plot", str(tmp_path / "new" / "growth.svg")

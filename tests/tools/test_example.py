@@ -24,6 +24,7 @@ def run_example(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_digits_are_learnt_in_three_epochs(run_example):
     assert run_example("digits.py", "--epochs", "3")[1] > 85
 
@@ -34,9 +35,9 @@ def test_learns(run_example, name, least):
     assert run_example(name)[1] > least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["matrix_capsules.py", "interests.py"])
-@pytest.mark.parametrize("steps", ["20", pytest.param("60", marks=pytest.mark.slow)])
-def test_fused_and_reference_follow_the_same_curve(run_example, name, steps):
-    fused, reference = (run_example(name, "--steps", steps, "--backend", to)[0] for to in ("cpu", "reference"))
+def test_fused_and_reference_follow_the_same_curve(run_example, name):
+    fused, reference = (run_example(name, "--steps", "60", "--backend", to)[0] for to in ("cpu", "reference"))
     assert fused == pytest.approx(reference, rel=0.01)
     assert fused[-1] < 0.95 * fused[0]
