@@ -48,6 +48,13 @@ class Layer(NamedTuple):
         return tuple(tensor.to(dtype) for tensor in (first, *(other.sigmoid() for other in others)))
 
 
+def any_batch(tensors):
+    shapes = torch.export.ShapesCollection()
+    for tensor in tensors:
+        shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
+    return shapes
+
+
 def _conv_em(**keywords):
     return ConvCapsules(EMRouting(2 * 2 * 3, 4, 2, pose_size=2, **keywords), 2, padding=1)
 
@@ -132,9 +139,7 @@ def test_masked_capsules_may_hold_anything(layer):
             marks=pytest.mark.slow,
         ),
         pytest.param(
-            lambda module, inputs: torch.export.export(
-                module, inputs, dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] * len(inputs)
-            ).module(),
+            lambda module, inputs: torch.export.export(module, inputs, dynamic_shapes=any_batch(inputs)).module(),
             id="export",
             marks=pytest.mark.slow,
         ),

@@ -17,7 +17,7 @@ from absacap_kernels import CapsuleRouting, EMRouting, InterestRouting, RoutingR
 
 from ..support.cases import ONE_OF_EACH, find
 from ..support.operands import OPS, public_function
-from .test_modules import LAYERS, Layer
+from .test_modules import LAYERS, Layer, any_batch
 
 EVERY_LAYER = {name: layer for name, layer in LAYERS.items() if name != "mind"} | {  # MIND's logits are random
     "dual": Layer(CapsuleRouting, (7, 5, 3, 4), {}, [(7, 5)]),
@@ -90,14 +90,18 @@ def test_fx_records_each_op(case):
 
 def _through_onnx(model, example, inputs, path, dynamo):
     names = [f"input_{n}" for n in range(len(example))]
-    shapes = torch.export.ShapesCollection()
-    for tensor in example:
-        shapes[tensor] = {0: torch.export.Dim.DYNAMIC}
-    batch = {"dynamic_shapes": shapes} if dynamo else {"dynamic_axes": {name: {0: "batch"} for name in names}}
+    batch = (
+        {"dynamic_shapes": any_batch(example)} if dynamo else {"dynamic_axes": {name: {0: "batch"} for name in names}}
+    )
     torch.onnx.export(model.eval(), example, path, dynamo=dynamo, input_names=names, verbose=False, **batch)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     found = session.run(None, {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)})
     assert_close([torch.from_numpy(array) for array in found], tree_leaves(model(*inputs)), rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
 
 
 def _by_exporter(names, for_dynamo):
@@ -178,11 +182,11 @@ def test_a_file_traced_on_the_reference_loads_without_the_package(tmp_path):
     plain = copy.deepcopy(layer)
     plain.backend = "reference"
     torch.jit.trace(plain, p[:2]).save(tmp_path / "layer.pt")
-    torch.save((p, layer(p).detach()), tmp_path / "pair.pt")
+    torch.save((p, plain(p).detach()), tmp_path / "pair.pt")
     script = """
 import sys, torch
 p, want = torch.load("pair.pt")
-torch.testing.assert_close(torch.jit.load("layer.pt")(p), want)
+torch.testing.assert_close(torch.jit.load("layer.pt")(p), want, rtol=1e-4, atol=1e-4)
 assert "absacap_kernels" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

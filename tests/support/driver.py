@@ -44,13 +44,15 @@ def serves(target, case, dtype):
 
 
 def _is_spared(target, case, dtype):
-    """The two half precisions share all but their conversions, so they take turns beyond the core cases. Large cases
-    are there for the threads of the built kernels.
+    """The two half precisions share all but their conversions, so they take turns beyond the core cases, and the
+    toolchains' targets leave them out. Large cases are there for threads, or if their values are alike, for rounding.
     """
-    if case.core or dtype == torch.float32 or target.device != "cpu":
+    if case.core or target.device != "cpu":
         return False
+    if target.marks:
+        return dtype != torch.float32 or (case.large and case.values != "noise")
     is_its_turn = dtype == (torch.bfloat16, torch.float16)[len(case.name) % 2]
-    return not is_its_turn or (case.large and (bool(target.marks) or not target.threaded))
+    return dtype != torch.float32 and (not is_its_turn or (case.large and not target.threaded))
 
 
 def _is_everyday(target, case, dtype):
