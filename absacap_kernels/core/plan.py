@@ -44,7 +44,7 @@ class Plan:
         self._names = (*op.names, *(name for name, _, _ in self.outputs[len(shapes) :]), *op.result_gradients)
         self._first_upstream, self._has_met_lazy_values = len(self._names) - len(op.result_gradients), False
         self._strided_inputs = len(op.inputs) if op.strided else 0
-        # An allocation is twice as fast with its sizes as separate arguments, and no dtype.
+        # An allocation is faster with its sizes as separate arguments, and no dtype.
         self._allocations = [
             (name, shape, None if dtype is call.dtype and shape else dtype) for name, shape, dtype in self.outputs
         ]

@@ -137,5 +137,5 @@ def _options(rule: RoutingRule, iterations: Any, return_coupling: Any) -> Option
     return Options(iterations, float(rule.c), rule.accumulate, rule.probe, rule.detach, return_coupling)
 
 
-# Checked once, as that takes a tenth of a small call's time in Python.
+# Checked once, so that a small call does not pay for it.
 _USUAL_OPTIONS = {(name, count): _options(RULES[name], count, False) for name in RULES for count in range(1, 9)}
