@@ -1,6 +1,5 @@
 """The two sources of a vector per token. Each maps a batch's tokens to [B, L, width]."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -8,11 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
-from absacap_kernels.layers import could_be_fused
+from absacap_kernels.layers import could_be_fused, is_concrete
 
 from ..text.vocabulary import UNKNOWN
 from .batches import Tokens
 from .layers import FusedLayers, Layer
+from .prepared import PreparedEncoder, states_of
 from .sequences import length_mask
 
 # Encoders whose every linear layer reads [B, L, ·], and in which padding reaches no real token.
@@ -52,7 +52,10 @@ class WordVectors(nn.Module):
 
 
 class Transformer(Layer, nn.Module):
-    """Any encoder that `AutoModel` builds, fine-tuned."""
+    """Any encoder that `AutoModel` builds, fine-tuned. For prediction on the CPU it is prepared at its first call."""
+
+    precision = "float32"  # Of prediction. `runtime.set_precision` changes it.
+    _prepared: PreparedEncoder | None = None
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
@@ -69,15 +72,29 @@ class Transformer(Layer, nn.Module):
         vectors: Tensor = self.transformer.get_input_embeddings()(ids)
         return vectors
 
+    def train(self, mode: bool = True) -> "Transformer":
+        if mode:
+            self._prepared = None
+        return super().train(mode)
+
     def forward(self, tokens: Tokens) -> Tensor:
-        ids, config = tokens["input_ids"], self.transformer.config
-        segments = {"token_type_ids": tokens["segments"]} if getattr(config, "type_vocab_size", 0) > 1 else {}
-        mask = length_mask(ids, tokens["length"])
-        fused = FusedLayers(self.backend, mask if config.model_type in BERT_FAMILY else None)
-        # Checkpointing runs layers again during backward, outside this context, and must get the same numbers.
-        with fused if could_be_fused(next(self.parameters())) and not self._checkpoints() else nullcontext():
-            states: Tensor = self.transformer(input_ids=ids, attention_mask=mask.long(), **segments).last_hidden_state
-        return states
+        ids, encoder = tokens["input_ids"], self.transformer
+        inputs = ids, tokens["segments"], tokens["length"]
+        weight = next(encoder.parameters())
+        if not (self.training or torch.is_grad_enabled()):
+            if self.backend not in ("auto", "cpu") or not could_be_fused(weight) or not is_concrete((ids, weight)):
+                return states_of(encoder, *inputs)
+            prepared = self._prepared
+            if prepared is None or prepared.encoder is not encoder or prepared.precision != self.precision:
+                prepared = self._prepared = PreparedEncoder(encoder, self.precision)
+            return prepared(*inputs)
+        self._prepared = None  # A step may follow, and a fused optimiser's writes are not counted.
+        # Checkpointing runs layers again during backward, outside `FusedLayers`, and must get the same numbers.
+        if not could_be_fused(weight) or self._checkpoints():
+            return states_of(encoder, *inputs)
+        mask = length_mask(ids, tokens["length"]) if encoder.config.model_type in BERT_FAMILY else None
+        with FusedLayers(self.backend, mask):
+            return states_of(encoder, *inputs)
 
     def _checkpoints(self) -> bool:
         renamed = hasattr(self.transformer, "is_activation_checkpointing")  # Newer transformers warn of the old name.

@@ -23,7 +23,8 @@ def test_a_pickled_predictor_scores_as_its_folder_did(name):
         [got] = model.predict([case["text"]], [case["aspect"]])
         assert [got.score_negative, got.score_neutral, got.score_positive] == pytest.approx(case["scores"], abs=1e-4)
     question = ["खाना soup food, [SEP] good"], ["food"]
-    assert model.predict(*question) == load(FORMAT_1 / name).predict(*question)
+    [got], [want] = model.predict(*question), load(FORMAT_1 / name).predict(*question)
+    assert got.scores == pytest.approx(want.scores, abs=1e-6)  # torch's products round by where their weights lie.
 
 
 def test_pickled_predictions_examples_and_errors_open():
