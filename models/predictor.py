@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import AspectTooLongError, InputError, PathLike
 from .examples import DEFAULT_LABELS, Example
-from .settings import BATCH_SIZE
+from .settings import BATCH_SIZE, PRECISIONS
 from .storage.model_folder import restore
 from .tasks import Question, Task
 from .text.coverage import few_known_words, sampling_step
@@ -131,13 +131,15 @@ class Predictor:
         return list(answer(self._network, self._tokenizer, questions, batch_size))
 
 
-def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu") -> Predictor:
+def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu", precision: str = "float32") -> Predictor:
     """Loads a model that `absacap train` saved.
 
     Args:
         folder: The `--out` of that command.
         backend: Which kernels run it. "auto" takes the fastest that can, and any other is as in `absacap_kernels`.
         device: Such as "cpu", "cuda" or "cuda:1".
+        precision: "float32", or "int8" for a transformer's linear layers on the CPU, which is faster and less exact.
+            Where int8 cannot be used, it warns and scores in float32.
 
     Returns:
         A `Predictor`.
@@ -148,7 +150,15 @@ def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu") -> Pre
     >>> load("runs/mine").predict(["Good soup"], ["soup"])[0].status
     'ok'
     """
-    return Predictor(*restore(Path(folder), backend, device))
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r:.40}")
+    network, tokenizer = restore(Path(folder), backend, device)
+
+    from .networks.runtime import set_precision
+
+    if warning := set_precision(network, precision):
+        warnings.warn(warning, stacklevel=2)
+    return Predictor(network, tokenizer)
 
 
 def answer(

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, get_args
 from .errors import InputError, PathLike
 
 BATCH_SIZE = 64  # of prediction
+PRECISIONS = ("float32", "int8")  # of prediction
 
 _FRACTIONS = ("dropout", "word_dropout", "dev_fraction", "warmup")
 # No run could finish past these. Other numbers go up to what the kernels' integers and float32 hold.

@@ -55,7 +55,7 @@ def evaluate(args: Namespace) -> None:
     examples = _labelled(args.file, _reading(args, task), remarks)
     _check_aspects(task, examples, args.file)
     say(*remarks)
-    metrics = evaluate(args.folder, examples, args.backend, args.device)
+    metrics = evaluate(args.folder, examples, args.backend, args.device, args.precision)
     print(json.dumps(metrics, indent=2) if args.json else format_metrics(metrics))
 
 
@@ -83,6 +83,13 @@ def explain(args: Namespace) -> None:
     for one in explanations:
         where = "" if one.start is None else f" at {one.start} to {one.end}"
         print(f"{args.aspect}{where}: {one.sentiment}")
+
+
+def export(args: Namespace) -> None:
+    from ..inference.export import export
+
+    export(args.folder, args.out)
+    say(*_unfinished(args.folder), f"Wrote {args.out}")
 
 
 def inspect(args: Namespace) -> None:

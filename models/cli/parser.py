@@ -9,7 +9,7 @@ from typing import Any
 from ..configurations import MODELS
 from ..data.download import COLLECTIONS
 from ..reproduce.tables import TABLES
-from ..settings import BATCH_SIZE
+from ..settings import BATCH_SIZE, PRECISIONS
 from ..tasks import TASKS
 from ..text.mentions import fold
 from . import handlers
@@ -59,7 +59,8 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = command(handlers.evaluate, "Score a saved model on labelled data.")
     predict = command(handlers.predict, "Write the sentiment of each aspect in a file of reviews.")
     explain = command(handlers.explain, "Write a page that shows what a model used to score one text.")
-    for subparser in (evaluate, predict, explain):
+    export = command(handlers.export, "Write a saved model's whole network as an ONNX file.")
+    for subparser in (evaluate, predict, explain, export):
         subparser.add_argument("folder", type=Path, metavar="DIR", help="a model saved by train")
 
     evaluate.add_argument("file", type=Path, metavar="FILE", help="labelled data")
@@ -81,6 +82,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--aspect", required=True, metavar="TERM", help="a term in it, or one of the model's categories"
     )
     explain.add_argument("--out", required=True, type=Path, metavar="FILE.html", help="the page to write")
+
+    export.add_argument("--out", required=True, type=Path, metavar="FILE.onnx", help="the file to write")
 
     inspect = command(handlers.inspect, "Count a file's records: used, or skipped and why.")
     inspect.add_argument("file", type=Path, metavar="FILE", help="data in any format that the other commands read")
@@ -119,6 +122,9 @@ def build_parser() -> argparse.ArgumentParser:
         subparser.add_argument("--backend", choices=_BACKENDS, default="auto", help="which kernels (default: auto)")
     for subparser in (evaluate, predict):
         subparser.add_argument("--device", default="cpu", help="such as cuda or cuda:1 (default: cpu)")
+        subparser.add_argument(
+            "--precision", choices=PRECISIONS, default="float32", help="of a transformer on the CPU (default: float32)"
+        )
     for subparser in (train, evaluate, predict, inspect):
         _add_reading(subparser, labelled=subparser is not predict)
     return parser

@@ -10,7 +10,9 @@ from ..storage.model_folder import restore
 from ..text.coverage import few_known_words, sampling_step
 
 
-def evaluate(folder: Path, examples: Examples, backend: str, device: str = "cpu") -> dict[str, Any]:
+def evaluate(
+    folder: Path, examples: Examples, backend: str, device: str = "cpu", precision: str = "float32"
+) -> dict[str, Any]:
     network, tokenizer = restore(folder, backend, device)
     task = network.task
     if not (examples := task.encodable(tokenizer, examples)):
@@ -20,7 +22,10 @@ def evaluate(folder: Path, examples: Examples, backend: str, device: str = "cpu"
     if warning := few_known_words(tokenizer, sample, network.config.known_words, least=10):
         say(f"warning: {warning}")
 
+    from ..networks.runtime import set_precision
     from .scoring import score
 
+    if warning := set_precision(network, precision):
+        say(f"warning: {warning}")
     encoded = [task.encode_nearby(tokenizer, example) for example in examples]
     return task.measure(map(task.target, examples), score(network.eval(), encoded, progress=True).tolist())

@@ -14,6 +14,7 @@ from ..data.columns import missing_column
 from ..data.records import Defects, Record, Source
 from ..data.table import Reading, characters_in
 from ..errors import InputError
+from ..output.messages import say
 from ..output.pages import check_page_name, write_page
 from ..output.summary import Summary
 from ..output.tables import Score, Sheet, kind_of, writer_for
@@ -38,6 +39,7 @@ class Job:
     batch_size: int = BATCH_SIZE
     backend: str = "auto"
     device: str = "cpu"
+    precision: str = "float32"
 
 
 def added_columns(labels: Sequence[str]) -> dict[str, type]:
@@ -65,6 +67,11 @@ def predict_file(job: Job, source: Source, reading: Reading) -> Summary:
         page = stack.enter_context(replacing(job.report)) if job.report else None
         write = stack.enter_context(open_writer(stack.enter_context(replacing(job.out)), sheet))
         network, tokenizer = restore(job.folder, job.backend, job.device)
+
+        from ..networks.runtime import set_precision
+
+        if warning := set_precision(network, job.precision):
+            say(f"warning: {warning}")
         step = sampling_step(total)
         for chunk in _with_progress(_chunks(source, job), total):
             sample += [readable(record.text[:1000]) for row, record in chunk.items() if row % step == 0]

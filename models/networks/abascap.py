@@ -34,7 +34,7 @@ class Projections(nn.Module):
 
     def forward(self, queries: Tensor, query_mask: Tensor, memory: Tensor, mask: Tensor) -> list[Tensor]:
         projected = self.query(queries, query_mask), self.key(memory, mask), self.value(memory, mask)
-        return [x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in projected]
+        return [x.view(*x.shape[:2], self.heads, x.shape[2] // self.heads).transpose(1, 2) for x in projected]
 
 
 class NgramBranch(nn.Module):
@@ -52,7 +52,9 @@ class NgramBranch(nn.Module):
     def forward(self, sentence: Tensor, lengths: Tensor, backend: str) -> Tensor:
         if self.convolution is not None:  # A sentence shorter than k is one n-gram, padded with zeros.
             lengths = (lengths - (self.k - 1)).clamp(min=1)
-            if sentence.shape[1] < self.k:
+            if torch.jit.is_tracing():  # An exported graph cannot ask how long its input is.
+                sentence = F.pad(sentence, (0, 0, 0, self.k - 1))
+            elif sentence.shape[1] < self.k:
                 sentence = F.pad(sentence, (0, 0, 0, self.k - sentence.shape[1]))
         mask = length_mask(sentence, lengths)
         ngrams = sentence if self.convolution is None else self.convolution(sentence, mask).relu_()  # G_k

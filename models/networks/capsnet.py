@@ -139,7 +139,7 @@ def _replace_mention(e: Tensor, lengths: Tensor, mention: Part, placeholder: Ten
     positions, start = torch.arange(e.shape[1], device=e.device), mention["start"][:, None]
     removed = mention["length"] - 1
     sources = (positions + (positions > start) * removed[:, None]).clamp(max=e.shape[1] - 1)
-    closed = e.take_along_dim(sources[..., None], dim=1)
+    closed = e.gather(1, sources[..., None].expand_as(e))
     return closed.where((positions != start)[..., None], placeholder), lengths - removed
 
 

@@ -33,7 +33,7 @@ class Convolution(Layer, nn.Conv1d):
     def forward(self, input: Tensor, mask: Tensor | None = None) -> Tensor:
         if is_fused(input, self.backend):
             return linear(input, self.weight, self.bias, mask)
-        return F.pad(super().forward(input.mT).mT, (0, 0, 0, self.kernel_size[0] - 1))
+        return F.pad(super().forward(input.transpose(1, 2)).transpose(1, 2), (0, 0, 0, self.kernel_size[0] - 1))
 
 
 class Lstm(Layer, nn.LSTM):

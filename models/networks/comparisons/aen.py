@@ -21,7 +21,7 @@ class _Heads(nn.Module):
 
     def forward(self, keys: Tensor, mask: Tensor, queries: Tensor) -> Tensor:
         k, q = (x.unflatten(2, (_HEADS, -1)).transpose(1, 2) for x in (self.key(keys), self.query(queries)))
-        weights = softmax(((k @ self.score[0]).mT + q @ self.score[1]).tanh(), mask[:, None, None], 3)
+        weights = softmax(((k @ self.score[0]).transpose(2, 3) + q @ self.score[1]).tanh(), mask[:, None, None], 3)
         return self.output((weights @ k).transpose(1, 2).flatten(2))
 
 

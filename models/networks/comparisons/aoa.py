@@ -13,7 +13,7 @@ class Aoa(Classifier):
 
     def features(self, x: Inputs) -> Tensor:
         h = self.sentence_lstm(x.sentence.vectors, x.sentence.lengths)
-        interaction = h @ self.aspect_lstm(x.aspect.vectors, x.aspect.lengths).mT  # [B, n, m]
+        interaction = h @ self.aspect_lstm(x.aspect.vectors, x.aspect.lengths).transpose(1, 2)  # [B, n, m]
         over_words = softmax(interaction, x.sentence.mask[..., None], 1)
         over_aspect = x.sentence.mean(softmax(interaction, x.aspect.mask[:, None], 2))  # [B, m]
-        return ((over_words @ over_aspect[..., None]).mT @ h)[:, 0]
+        return ((over_words @ over_aspect[..., None]).transpose(1, 2) @ h)[:, 0]

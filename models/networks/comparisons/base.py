@@ -57,7 +57,7 @@ class Classifier(Network):
         after = torch.arange(sentence.vectors.shape[1], device=states.device) - target["start"][:, None]
         offsets = after.clamp(max=0) + (after - target["length"][:, None] + 1).clamp(min=0)
         return self.classify(
-            self.features(Inputs(sentence, aspect, target["start"], offsets * self.reads_mention)), labels
+            self.features(Inputs(sentence, aspect, target["start"], offsets * int(self.reads_mention))), labels
         )
 
     def classify(self, features: Tensor, labels: Tensor | None) -> Output:
@@ -92,4 +92,4 @@ def attend(logits: Tensor, memory: Tensor, mask: Tensor) -> Tensor:
 
 def rows_at(states: Tensor, positions: Tensor) -> Tensor:
     """[B, n, d] and [B] -> [B, d]"""
-    return states[torch.arange(len(states), device=states.device), positions]
+    return states[torch.arange(states.shape[0], device=states.device), positions]

@@ -16,7 +16,7 @@ class MemNet(Classifier):
     def features(self, x: Inputs) -> Tensor:
         memory = x.sentence.vectors * (1 - x.offsets.abs() / x.sentence.lengths[:, None])[..., None]
         context = x.sentence.mask & (x.offsets != 0)
-        mask = context.where(context.any(1, keepdim=True), x.sentence.mask)  # A category, or a term that stands alone
+        mask = context | (x.sentence.mask & ~context.any(1, keepdim=True))  # A category, or a term that stands alone
         state = x.aspect.mean()
         for _ in range(self.settings.hops):
             state = attend(self.score(append_aspect(memory, state))[..., 0].tanh(), memory, mask) + self.carry(state)

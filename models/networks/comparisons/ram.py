@@ -22,7 +22,13 @@ class Ram(Classifier):
             h = lstm(h, x.sentence.lengths)
         position = (x.offsets / x.sentence.lengths[:, None])[..., None]
         memory = torch.cat([h * (1 - position.abs()), position], dim=2)
-        episode = aspect.new_zeros(len(aspect), self.gru.hidden_size)
+        episode = aspect.new_zeros(aspect.shape[0], self.gru.hidden_size)
         for attention in self.attentions:
-            episode = self.gru(attention(memory, x.sentence.mask, torch.cat([episode, aspect], dim=1)), episode)
+            episode = self.step(attention(memory, x.sentence.mask, torch.cat([episode, aspect], dim=1)), episode)
         return episode
+
+    def step(self, read: Tensor, episode: Tensor) -> Tensor:
+        if not torch.jit.is_tracing():
+            return self.gru(read, episode)
+        # The ONNX exporter lacks the cell, but has the layer, which this runs for one token.
+        return torch.gru(read[None], episode[None], [*self.gru.parameters()], True, 1, 0.0, False, False, False)[1][0]
