@@ -1,15 +1,19 @@
 """Aspect-level sentiment models built on `absacap_kernels`. The names in `__all__` are public; submodules are not.
 
-`absacap train` makes a model, `load` opens it, and `Predictor.predict` scores texts. `read_examples` reads a data file.
+`analyze` finds and scores the aspects of raw reviews. `train` makes a model, `evaluate` measures it, `load` opens it,
+and `Predictor.predict` scores the aspects that you name. `read_examples` reads a data file.
 """
 
+from .api import analyze, evaluate, train
 from .data.reading import read_examples
 from .errors import InputError
 from .examples import Example
 from .predictor import Prediction, Predictor, load
+from .storage.auto_classes import register_auto_classes as _register_auto_classes
 from .storage.old_pickles import register_old_names as _register_old_names
 
-__all__ = ["Example", "InputError", "Prediction", "Predictor", "load", "read_examples"]
+__all__ = ["Example", "InputError", "Prediction", "Predictor", "analyze", "evaluate", "load", "read_examples", "train"]
 __version__ = "0.1.0"
 
 _register_old_names()
+_register_auto_classes()

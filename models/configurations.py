@@ -1,6 +1,6 @@
 """The models that `--model` names, their default settings, and the configurations that `--config` names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,10 @@ _CAPSNET: Mapping[str, Configuration] = {
         "transformer acsa": {"learning_rate": 3e-5},
     },
 }
+# A batch is of passages, each with all its terms.
+_JOINT: Mapping[str, Configuration] = {
+    "default": {"all": {**_FINE_TUNING, "epochs": 5, "batch_size": 16, "head_rate_factor": 20.0}},
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Model:
     configurations: Mapping[str, Configuration]
     tasks: tuple[str, ...] = tuple(TASKS)
     encoders: tuple[str, ...] = ("vectors", "transformer")
+    tags: bool = False  # Whether it finds terms too
 
 
 def _comparison(network: str, **limits: Any) -> Model:
@@ -85,6 +90,9 @@ MODELS = {
     "abascap": Model("abascap.Abascap", AbascapSettings, _ABASCAP),
     "capsnet": Model("capsnet.CapsNet", CapsnetSettings, _CAPSNET),
     "capsnet-dr": Model("capsnet.CapsNetDR", CapsnetDRSettings, _CAPSNET),
+    "capsnet-joint": Model(
+        "joint.JointCapsNet", CapsnetSettings, _JOINT, tasks=("atsa",), encoders=("transformer",), tags=True
+    ),
     "textcnn": _comparison("textcnn.TextCnn"),
     "lstm": _comparison("lstms.PlainLstm"),
     "td-lstm": _comparison("lstms.TdLstm", tasks=("atsa",)),
@@ -101,14 +109,20 @@ MODELS = {
 CAPSULE_MODELS = [name for name, model in MODELS.items() if model.settings is not ComparisonSettings]
 
 
-def choose_settings(model: str, encoder_kind: str, task: str, choices: Iterable[str] = ()) -> Settings:
-    """The model's defaults, then each of `choices` in turn: a configuration's name, or else a JSON file."""
+def choose_settings(
+    model: str,
+    encoder_kind: str,
+    task: str,
+    choices: Iterable[str] = (),
+    adjusted: Callable[[Settings], Settings] = lambda defaults: defaults,
+) -> Settings:
+    """The model's defaults, `adjusted`; then each of `choices` in turn: a configuration's name, or else a JSON file."""
     if task not in MODELS[model].tasks:
         raise InputError(f"{model} needs a term's position, which a category lacks; use --task atsa")
     if encoder_kind not in MODELS[model].encoders:
         raise InputError(f"{model} needs a transformer, such as --encoder google-bert/bert-base-uncased")
     named, settings = MODELS[model].configurations, MODELS[model].settings()
-    for choice in ("default", *choices):
+    for place, choice in enumerate(("default", *choices)):
         if choice in named:
             for case in ("all", encoder_kind, f"{encoder_kind} {task}"):
                 settings = override(settings, named[choice].get(case, {}), choice)
@@ -116,4 +130,5 @@ def choose_settings(model: str, encoder_kind: str, task: str, choices: Iterable[
             settings = override(settings, read_json_object(Path(choice)), choice)
         else:
             raise InputError(f"{choice}: no such file, nor a configuration of {model}: those are {', '.join(named)}")
+        settings = settings if place else adjusted(settings)
     return settings

@@ -4,10 +4,12 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .errors import InputError
 
 DEFAULT_LABELS = ("negative", "neutral", "positive")
+NOT_DISCUSSED = "not discussed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,21 @@ class Example:
     label: str | None = None
 
 
+class Mark(NamedTuple):
+    """A span of a text, for a model with a tagger."""
+
+    start: int
+    end: int
+    label: str | None = None  # None where it has none that can be learned, as with "conflict"
+    weight: float = 1.0  # of that label in the loss
+    is_term: bool | None = True  # Whether the tagger should find it. None teaches it neither.
+
+
+class MarkedText(NamedTuple):
+    text: str
+    marks: list[Mark]
+
+
 class Examples(list[Example]):
     """A file's usable examples, in order. `skipped` counts its other annotations by reason."""
 
@@ -39,6 +56,18 @@ class Examples(list[Example]):
         super().__init__(examples)
         self.skipped: Counter[str] = Counter()
         self.first_skipped: dict[str, str] = {}  # By reason, a place such as "line 12"
+        # What finding aspects needs too: those that have no usable label, and an empty one for a text that has none
+        self.unlabelled: list[Example] = []
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"unlabelled": [], **state})
+
+    def with_only(self, examples: Iterable[Example]) -> "Examples":
+        """These in place of its own, with the rest of what it knows of its file."""
+        other = Examples(examples)
+        other.skipped.update(self.skipped)
+        other.unlabelled = list(self.unlabelled)
+        return other
 
 
 def describe(examples: Examples) -> str:
@@ -63,7 +92,37 @@ def split_by_sentence(examples: Sequence[Example], fraction: float, seed: int) -
         raise InputError("one sentence cannot be split into a training and a development set; add more or give --dev")
     count = min(max(1, round(fraction * len(texts))), len(texts) - 1)
     held_out = set(random.Random(seed).sample(texts, count))
-    return (
-        Examples(example for example in examples if example.text not in held_out),
-        Examples(example for example in examples if example.text in held_out),
-    )
+    train, dev = Examples(), Examples()
+    for example in examples:
+        (dev if example.text in held_out else train).append(example)
+    # Texts without aspects are split too, or a tagger's mistakes on them would never be counted.
+    unlabelled = examples.unlabelled if isinstance(examples, Examples) else []
+    bare = sorted({example.text for example in unlabelled} - set(texts))
+    held_out |= set(random.Random(seed).sample(bare, round(fraction * len(bare))))
+    for example in unlabelled:
+        (dev if example.text in held_out else train).unlabelled.append(example)
+    return train, dev
+
+
+def marked_texts(examples: Examples) -> list[MarkedText]:
+    """Each text once, with its terms."""
+    marks: dict[str, list[Mark]] = {}
+    for example in (*examples, *examples.unlabelled):
+        found, term = marks.setdefault(example.text, []), example.text[example.start or 0 : example.end or 0]
+        if term.strip():
+            start = (example.start or 0) + len(term) - len(term.lstrip())
+            found.append(Mark(start, start + len(term.strip()), example.label))
+    return [MarkedText(text, list(dict.fromkeys(found))) for text, found in marks.items()]
+
+
+def undiscussed(examples: Examples, categories: Sequence[str], most: int | None = None) -> list[Example]:
+    """An example for each category that a text has no annotation of, or for at `most` that many in each text."""
+    named: dict[str, set[str]] = {}
+    for example in (*examples, *examples.unlabelled):
+        named.setdefault(example.text, set()).add(example.aspect.strip().casefold())
+    draw, found = random.Random(0), []
+    for text, discussed in named.items():
+        absent = [name for name in categories if name.casefold() not in discussed]
+        for name in draw.sample(absent, most) if most and len(absent) > most else absent:
+            found.append(Example(text=text, aspect=name, label=NOT_DISCUSSED))
+    return found

@@ -4,14 +4,16 @@ import operator
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .data.frames import is_frame, listed, texts_and_aspects
 from .errors import AspectTooLongError, InputError, PathLike
 from .examples import DEFAULT_LABELS, Example
-from .settings import BATCH_SIZE, PRECISIONS
-from .storage.model_folder import restore
+from .inference.opening import Model
+from .output.messages import as_python_warnings
+from .settings import BATCH_SIZE
 from .tasks import Question, Task
+from .tasks.calibration import confidence
 from .text.coverage import few_known_words, sampling_step
 from .text.mentions import readable
 from .text.tokenizer import Encoded, Tokenizer
@@ -31,7 +33,8 @@ class Prediction:
         row: The index of its text.
         aspect: As it was asked, or the text of the span that was asked.
         status: "ok", or why nothing was scored: "not_mentioned", "empty_text", "empty_aspect", "aspect_too_long" or
-            "too_many_mentions". The fields below are then None.
+            "too_many_mentions"; or "not_discussed", from a model of categories that can tell.
+            The fields below are then None.
         start, end: `texts[row][start:end]` is the mention. None for a category.
         sentiment: The label with the highest score.
         score_negative, score_neutral, score_positive: From 0 to 1. They are capsule lengths, not probabilities.
@@ -58,6 +61,11 @@ class Prediction:
     score_positive: float | None = None
 
     @property
+    def confidence(self) -> float | None:
+        """The chance that the answer is right. None from a model that was saved without a calibration."""
+        return vars(self).get("_confidence")  # A field would change what `asdict` gives.
+
+    @property
     def scores(self) -> dict[str, float]:
         """By label, whichever labels the model has. Empty unless `status` is "ok"."""
         return {label: getattr(self, f"score_{label}") for label in DEFAULT_LABELS} if self.sentiment else {}
@@ -82,6 +90,8 @@ class Predictor:
     True
     """
 
+    _name = "unnamed"  # For a report
+
     def __init__(self, network: "Network", tokenizer: Tokenizer) -> None:
         self._network = network.eval()
         self._tokenizer = tokenizer
@@ -89,17 +99,18 @@ class Predictor:
     @property
     def labels(self) -> tuple[str, ...]:
         """What `Prediction.sentiment` can be."""
-        return self._network.task.labels
+        return self._network.task.sentiments
 
     def predict(
-        self, texts: Iterable[str], aspects: Iterable[str | tuple[int, int]], *, batch_size: int = BATCH_SIZE
+        self, texts: Any, aspects: Iterable[str | tuple[int, int]] | None = None, *, batch_size: int = BATCH_SIZE
     ) -> list[Prediction]:
         """Scores aspect i in text i.
 
         Args:
-            texts: Reviews or sentences. A long one is scored from the words around each mention.
+            texts: Reviews or sentences. A long one is scored from the words around each mention. Or a DataFrame
+                with a text column, or one column of it. There, a missing text gets the status "empty_text".
             aspects: One for each text. A term stands for all its mentions, and a `(start, end)` span of characters
-                for one. For a model of categories, each is one of those.
+                for one. For a model of categories, each is one of those. For a DataFrame, by default its aspect column.
             batch_size: How many mentions the network scores at once. It changes scores only by rounding.
 
         Returns:
@@ -117,9 +128,11 @@ class Predictor:
         >>> [(one.row, one.start) for one in predictions]
         [(0, 5), (0, 26), (1, 5)]
         """
-        if isinstance(texts, str) or isinstance(aspects, str):
+        if is_frame(texts):
+            texts, aspects = texts_and_aspects(texts, aspects, self._network.task.name)
+        if isinstance(texts, str) or isinstance(aspects, str) or aspects is None or is_frame(aspects):
             raise InputError("texts and aspects must be lists; for one sentence, call predict([text], [aspect])")
-        texts, aspects = list(texts), list(aspects)
+        texts, aspects = listed(texts), listed(aspects)
         if len(texts) != len(aspects):
             raise InputError(f"expected one aspect per text, but got {len(texts)} texts and {len(aspects)} aspects")
         if type(batch_size) is not int or batch_size < 1:
@@ -132,10 +145,10 @@ class Predictor:
 
 
 def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu", precision: str = "float32") -> Predictor:
-    """Loads a model that `absacap train` saved.
+    """Loads a saved model.
 
     Args:
-        folder: The `--out` of that command.
+        folder: The `--out` of `absacap train`, "builtin", or a name on the Hugging Face Hub such as "owner/model".
         backend: Which kernels run it. "auto" takes the fastest that can, and any other is as in `absacap_kernels`.
         device: Such as "cpu", "cuda" or "cuda:1".
         precision: "float32", or "int8" for a transformer's linear layers on the CPU, which is faster and less exact.
@@ -150,15 +163,11 @@ def load(folder: PathLike, *, backend: str = "auto", device: str = "cpu", precis
     >>> load("runs/mine").predict(["Good soup"], ["soup"])[0].status
     'ok'
     """
-    if precision not in PRECISIONS:
-        raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r:.40}")
-    network, tokenizer = restore(Path(folder), backend, device)
-
-    from .networks.runtime import set_precision
-
-    if warning := set_precision(network, precision):
-        warnings.warn(warning, stacklevel=2)
-    return Predictor(network, tokenizer)
+    with as_python_warnings():
+        model = Model.at(folder, backend, device, precision)
+        predictor = Predictor(*model.load())
+    predictor._name = model.name
+    return predictor
 
 
 def answer(
@@ -192,7 +201,7 @@ def _scored(
         if isinstance(outcome, str):
             yield Prediction(row=question.row, aspect=question.aspect, status=outcome)
         else:
-            yield from (_prediction(network.task, question, mention, next(scores)) for mention in outcome)
+            yield from (prediction_of(network, question, mention, next(scores)) for mention in outcome)
 
 
 def _question(row: int, text: str, aspect: str | tuple[int, int], task: Task) -> Question:
@@ -211,17 +220,24 @@ def _question(row: int, text: str, aspect: str | tuple[int, int], task: Task) ->
     return Question(row, text, text[start:end], (start, end))
 
 
-def _prediction(task: Task, question: Question, mention: Example, scores: list[float]) -> Prediction:
-    by_label = dict(zip(task.labels, scores, strict=True))
+def prediction_of(network: "Network", question: Question, mention: Example, scores: list[float]) -> Prediction:
+    task = network.task
+    sentiment, by_label = task.decode(scores), dict(zip(task.sentiments, scores, strict=False))
     fields: dict[str, Any] = {
         "row": question.row,
         "aspect": question.aspect,
         "status": "ok",
         "start": mention.start,
         "end": mention.end,
-        "sentiment": task.decode(scores),
+        "sentiment": sentiment,
         **{f"score_{label}": by_label.get(label) for label in DEFAULT_LABELS},
     }
-    if task.labels == DEFAULT_LABELS:
-        return Prediction(**fields)
-    return OwnLabelsPrediction(**fields, label_scores=tuple(by_label.items()))
+    if sentiment not in by_label:
+        prediction = Prediction(row=question.row, aspect=question.aspect, status="not_discussed")
+    elif task.sentiments == DEFAULT_LABELS:
+        prediction = Prediction(**fields)
+    else:
+        prediction = OwnLabelsPrediction(**fields, label_scores=tuple(by_label.items()))
+    if network.config.calibration:
+        vars(prediction)["_confidence"] = confidence(network.config.calibration, scores)
+    return prediction

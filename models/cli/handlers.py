@@ -3,83 +3,81 @@
 import json
 from argparse import Namespace
 from collections import Counter
-from dataclasses import fields, replace
-from pathlib import Path
+from dataclasses import fields
+from typing import Any
 
-from ..configurations import choose_settings
 from ..data.formats import open_source
-from ..data.reading import examples_of, labelled_examples_of
-from ..data.records import Source
-from ..data.table import Reading
+from ..data.labelled import check_and_remark, notes_of, read_labelled
+from ..data.reading import examples_of
+from ..data.table import Reading, reading_for
 from ..errors import InputError
-from ..examples import Examples, missing_labels
-from ..output.messages import is_first_process, say
-from ..settings import override
-from ..tasks import TASKS, Task, task_from_config
+from ..examples import missing_labels
+from ..inference.evaluation import measure
+from ..inference.opening import Model
+from ..inference.processes import own_device, process_count
+from ..output.messages import is_first_process, say, warn
+from ..storage.locating import BUILTIN, locate
 from ..tasks.metrics import format_metrics
+from ..text.topics import Topics
 
 
 def train(args: Namespace) -> None:
-    from ..inference.evaluation import evaluate
-    from ..training import run as training
-    from ..training.pretrained import encoder_kind
+    from ..training.request import Request, carry_out
 
     flags = {name: getattr(args, name) for name in ("epochs", "precision") if getattr(args, name)}
-    settings = choose_settings(args.model, encoder_kind(args.encoder), args.task, args.config)
-    settings = override(settings, dict(args.set) | flags, "--set")
-    remarks: list[str] = []
-    examples = _labelled(args.train, _reading(args), remarks)
-    dev, test = (_labelled(path, _reading(args), remarks) if path else None for path in (args.dev, args.test))
-    task = TASKS[args.task].for_training(examples, _reading(args).labels)
-    for others, path in ((dev, args.dev), (test, args.test)):
-        if others:
-            _check_aspects(task, others, path)
-    say(*remarks)
-    run = training.Run(
-        model=args.model, encoder=args.encoder, task=task, settings=settings, seed=args.seed, backend=args.backend
+    given = {field.name: getattr(args, field.name) for field in fields(Request) if hasattr(args, field.name)}
+    test = carry_out(
+        Request(**given, reading=_reading(args), configurations=args.config, settings=dict(args.set) | flags)
     )
-    training.train(run, examples, dev, args.out, args.resume)
-    say(f"Saved the model to {args.out}")
     if test and is_first_process():
         from ..networks.runtime import training_device
 
-        print(format_metrics(evaluate(args.out, test, args.backend, training_device(args.backend))))
+        print(format_metrics(measure(Model.at(args.out, args.backend, training_device(args.backend)), test.examples)))
 
 
 def evaluate(args: Namespace) -> None:
-    from ..inference.evaluation import evaluate
-    from ..storage.model_folder import read_config
-
-    config, remarks = read_config(args.folder), _unfinished(args.folder)
-    task = task_from_config(config)
-    examples = _labelled(args.file, _reading(args, task), remarks)
-    _check_aspects(task, examples, args.file)
-    say(*remarks)
-    metrics = evaluate(args.folder, examples, args.backend, args.device, args.precision)
+    model = Model.at(args.folder, args.backend, args.device, args.precision)
+    labelled = read_labelled(args.file, reading_for(model.task, _reading(args)))
+    check_and_remark(model.task, [labelled])
+    say(*model.notes)
+    metrics = measure(model, labelled.examples)
     print(json.dumps(metrics, indent=2) if args.json else format_metrics(metrics))
+
+
+def analyze(args: Namespace) -> None:
+    if not (args.out or args.report):
+        raise InputError("give --out mentions.csv, --report report.html, or both")
+    predict(args)
 
 
 def predict(args: Namespace) -> None:
     from ..inference.predict_file import Job, predict_file
-    from ..storage.model_folder import read_config
 
-    reading = replace(_reading(args, task_from_config(read_config(args.folder))), texts_only=bool(args.aspects))
+    def model_at(name: str) -> Model:
+        return Model.at(name, args.backend, own_device(args.device), args.precision)
+
+    groups: dict[str, list[str]] = {}
+    for name, words in args.topic:
+        groups.setdefault(name, []).extend(words)
+    given = {name: getattr(args, name) for name in ("out", "report", "aspects", "by", "batch_size")}
+    job = Job(model=model_at(args.folder), topics=Topics(groups), processes=process_count(), **given)
+    if args.command == "analyze":
+        job = job.analysing(lambda: model_at(BUILTIN))
+    reading = reading_for(job.model.task, _reading(args) | {"texts_only": not job.reads_annotations})
     source = open_source(args.file, reading)
-    job = Job(**{field.name: getattr(args, field.name) for field in fields(Job)})
     summary = predict_file(job, source, reading)
-    say(
-        *_unfinished(args.folder), *_notes(source), f"Wrote {args.out}" + (f" and {args.report}" if args.report else "")
-    )
-    print(summary)
-    if summary.warning:
-        say(f"{args.file}: warning: {summary.warning}")
+    say(*job.model.notes, *notes_of(source), f"Wrote {' and '.join(map(str, filter(None, [args.out, args.report])))}")
+    if is_first_process():
+        print(summary)
+    warn(summary.warning, args.file)
 
 
 def explain(args: Namespace) -> None:
     from ..inference.explaining import write_explanation
 
-    explanations = write_explanation(args.folder, args.text, args.aspect, args.out)
-    say(*_unfinished(args.folder), f"Wrote {args.out}")
+    model = Model.at(args.folder)
+    explanations = write_explanation(model, args.text, args.aspect, args.out)
+    say(*model.notes, f"Wrote {args.out}")
     for one in explanations:
         where = "" if one.start is None else f" at {one.start} to {one.end}"
         print(f"{args.aspect}{where}: {one.sentiment}")
@@ -88,19 +86,20 @@ def explain(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from ..inference.export import export
 
-    export(args.folder, args.out)
-    say(*_unfinished(args.folder), f"Wrote {args.out}")
+    export(locate(args.folder), args.out)
+    say(*Model.at(args.folder).notes, f"Wrote {args.out}")
 
 
 def inspect(args: Namespace) -> None:
-    reading = _reading(args)
+    reading = Reading(**_reading(args))
     source = open_source(args.file, reading)
     examples = examples_of(source, reading)
     found, skipped = Counter(example.label for example in examples), examples.skipped
     labels = {label: found[label] for label in reading.labels}
-    say(*_notes(source), *_warnings(args.file, examples, reading))
+    say(*notes_of(source))
+    warn(missing_labels(examples, reading.labels), args.file)
     if not source.has_aspects:
-        say(f"{args.file}: note: it has no aspects, so predict needs --aspects")
+        say(f"{args.file}: note: it has no aspects, so use analyze, or predict with --aspects")
     if args.json:
         print(json.dumps({"examples": len(examples), "labels": labels, "skipped": dict(skipped)}, indent=2))
         return
@@ -144,44 +143,6 @@ def demo(args: Namespace) -> None:
     run_demo(args.seed, args.backend)
 
 
-def _reading(args: Namespace, task: Task | None = None) -> Reading:
-    """With a saved model's `task`, its own name and labels."""
-    given = {field.name: value for field in fields(Reading) if (value := getattr(args, field.name, None)) is not None}
-    if task:
-        if set(given.get("labels", task.labels)) != set(task.labels):
-            raise InputError(f"--labels: the model's labels are {', '.join(task.labels)}; leave the flag out")
-        given |= {"task": task.name, "labels": task.labels}
-    return Reading(**given)
-
-
-def _labelled(path: Path, reading: Reading, remarks: list[str]) -> Examples:
-    """Its remarks wait until every file has been read, so that a mistake gets one line."""
-    source = open_source(path, reading)
-    examples = labelled_examples_of(source, reading)
-    remarks += [*_notes(source), *_warnings(path, examples, reading)]
-    return examples
-
-
-def _check_aspects(task: Task, examples: Examples, path: Path) -> None:
-    """Fails before any slow work if the file has a category that the model cannot score."""
-    try:
-        for aspect in sorted({example.aspect for example in examples}):
-            task.check_aspect(aspect)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-
-
-def _notes(source: Source) -> list[str]:
-    return [f"{source.path}: note: {note}" for note in source.notes]
-
-
-def _warnings(path: Path, examples: Examples, reading: Reading) -> list[str]:
-    return [f"{path}: warning: {warning}"] if (warning := missing_labels(examples, reading.labels)) else []
-
-
-def _unfinished(folder: Path) -> list[str]:
-    from ..storage.run_folder import UNFINISHED
-
-    return [f"{folder}: note: training has not finished; this is its best epoch so far"] * (
-        folder / UNFINISHED
-    ).exists()
+def _reading(args: Namespace) -> dict[str, Any]:
+    """The flags about reading files that were given."""
+    return {field.name: value for field in fields(Reading) if (value := getattr(args, field.name, None)) is not None}

@@ -10,11 +10,13 @@ from ..configurations import MODELS
 from ..data.download import COLLECTIONS
 from ..reproduce.tables import TABLES
 from ..settings import BATCH_SIZE, PRECISIONS
+from ..storage.locating import BUILTIN
 from ..tasks import TASKS
 from ..text.mentions import fold
 from . import handlers
 
 _BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
+_MODEL = f"a folder saved by train, {BUILTIN}, or a name on the Hugging Face Hub"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -29,11 +31,17 @@ def build_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser
 
+    analyze = command(handlers.analyze, "Find what reviews talk about, and score each mention. It needs no labels.")
+    analyze.add_argument(
+        "--model", dest="folder", default=BUILTIN, metavar="MODEL", help=f"{_MODEL} (default: {BUILTIN})"
+    )
+    analyze.set_defaults(aspects=())
+
     train = command(handlers.train, "Train a model on labelled data.")
-    train.add_argument("--model", required=True, choices=MODELS, metavar="NAME", help=", ".join(MODELS))
+    train.add_argument("--from", dest="start", metavar="MODEL", help=f"goes on from this: {_MODEL}")
+    train.add_argument("--model", choices=MODELS, metavar="NAME", help=", ".join(MODELS))
     train.add_argument(
         "--encoder",
-        required=True,
         type=_encoder,
         metavar="glove:FILE|NAME|FOLDER",
         help="word vectors as text, gzip or zip, or a Hugging Face encoder",
@@ -54,6 +62,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--set", action="append", default=[], type=_setting, metavar="NAME=VALUE", help="one setting, over --config"
     )
     train.add_argument("--epochs", type=_whole_number(1), metavar="N", help="short for --set epochs=N")
+    train.add_argument(
+        "--not-discussed", action="store_true", help="with --task acsa: learn that a text may leave a category out"
+    )
+    train.add_argument("--task", choices=TASKS, help="aspect terms or categories (default: atsa, or that of --from)")
     train.add_argument("--precision", choices=("float32", "bfloat16"), help="of training (default: float32)")
 
     evaluate = command(handlers.evaluate, "Score a saved model on labelled data.")
@@ -61,21 +73,15 @@ def build_parser() -> argparse.ArgumentParser:
     explain = command(handlers.explain, "Write a page that shows what a model used to score one text.")
     export = command(handlers.export, "Write a saved model's whole network as an ONNX file.")
     for subparser in (evaluate, predict, explain, export):
-        subparser.add_argument("folder", type=Path, metavar="DIR", help="a model saved by train")
+        subparser.add_argument("folder", metavar="MODEL", help=_MODEL)
 
     evaluate.add_argument("file", type=Path, metavar="FILE", help="labelled data")
 
-    predict.add_argument("file", type=Path, metavar="FILE", help="reviews: a spreadsheet, JSON Lines, plain text, ...")
-    predict.add_argument(
-        "--out", required=True, type=Path, metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet"
-    )
     predict.add_argument(
         "--aspects", type=_aspects, default=(), metavar="A,B,C", help="asked of every row (default: its aspect column)"
     )
-    predict.add_argument("--report", type=Path, metavar="FILE.html", help="also chart the sentiment per aspect")
-    predict.add_argument(
-        "--batch-size", type=_whole_number(1), default=BATCH_SIZE, metavar="N", help=f"(default: {BATCH_SIZE})"
-    )
+    for subparser in (analyze, predict):
+        _add_answering(subparser, needs_out=subparser is predict)
 
     explain.add_argument("--text", required=True, help="a review")
     explain.add_argument(
@@ -112,31 +118,52 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = command(handlers.demo, "Train a small model on built-in data, and try it on a new sentence.")
 
-    for subparser in (train, inspect):
-        subparser.add_argument("--task", choices=TASKS, default="atsa", help="aspect terms (default) or categories")
+    inspect.add_argument("--task", choices=TASKS, default="atsa", help="aspect terms (default) or categories")
     for subparser in (evaluate, inspect):
         subparser.add_argument("--json", action="store_true", help="print only JSON")
     for subparser in (train, demo):
         subparser.add_argument("--seed", type=_whole_number(0), default=0, metavar="N", help="random seed (default: 0)")
-    for subparser in (train, evaluate, predict, demo):
+    for subparser in (analyze, train, evaluate, predict, demo):
         subparser.add_argument("--backend", choices=_BACKENDS, default="auto", help="which kernels (default: auto)")
-    for subparser in (evaluate, predict):
+    for subparser in (analyze, evaluate, predict):
         subparser.add_argument("--device", default="cpu", help="such as cuda or cuda:1 (default: cpu)")
         subparser.add_argument(
             "--precision", choices=PRECISIONS, default="float32", help="of a transformer on the CPU (default: float32)"
         )
-    for subparser in (train, evaluate, predict, inspect):
-        _add_reading(subparser, labelled=subparser is not predict)
+    for subparser in (analyze, train, evaluate, predict, inspect):
+        _add_reading(subparser, labelled=subparser not in (analyze, predict), annotated=subparser is not analyze)
     return parser
 
 
-def _add_reading(parser: argparse.ArgumentParser, labelled: bool) -> None:
+def _add_answering(parser: argparse.ArgumentParser, needs_out: bool) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="reviews: a spreadsheet, JSON Lines, plain text, ...")
+    parser.add_argument(
+        "--out", required=needs_out, type=Path, metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet"
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="a page of charts and quotations")
+    parser.add_argument("--by", metavar="COLUMN", help="compares its values, such as products; dates go by month")
+    parser.add_argument(
+        "--topic",
+        action="append",
+        default=[],
+        type=_topic,
+        metavar="NAME=A,B",
+        help="counts synonyms together, such as price=cost,expensive; may be repeated",
+    )
+    parser.add_argument(
+        "--batch-size", type=_whole_number(1), default=BATCH_SIZE, metavar="N", help=f"(default: {BATCH_SIZE})"
+    )
+
+
+def _add_reading(parser: argparse.ArgumentParser, labelled: bool, annotated: bool) -> None:
     group = parser.add_argument_group("reading files")
     group.add_argument("--text-column", metavar="NAME", help="(default: text, sentence, review, comment, content, ...)")
     group.add_argument(
-        "--aspect-column", metavar="NAME", help="(default: aspect, term, aspect term, target or category)"
+        "--aspect-column",
+        metavar="NAME",
+        help="(default: aspect, term, aspect term, target or category)" if annotated else argparse.SUPPRESS,
     )
-    # predict takes these and ignores them, so that one set of flags serves every command.
+    # predict and analyze take these and ignore them, so that one set of flags serves every command.
     hidden = None if labelled else argparse.SUPPRESS
     group.add_argument("--label-column", metavar="NAME", help=hidden or "(default: label, polarity or sentiment)")
     group.add_argument(
@@ -152,7 +179,7 @@ def _add_reading(parser: argparse.ArgumentParser, labelled: bool) -> None:
         "--category-columns",
         type=_names,
         metavar="A,B,C",
-        help="where each category has a column (default: all that hold labels)",
+        help="where each category has a column (default: all that hold labels)" if annotated else argparse.SUPPRESS,
     )
     group.add_argument("--sheet", metavar="NAME", help="of a workbook in which several hold texts")
     group.add_argument("--encoding", metavar="NAME", help="such as cp1252 (default: UTF-8, or by a byte-order mark)")
@@ -165,6 +192,13 @@ def _aspects(text: str) -> list[str]:
     if not distinct:
         raise argparse.ArgumentTypeError("expected aspects between commas, such as service,price")
     return list(distinct.values())
+
+
+def _topic(text: str) -> tuple[str, tuple[str, ...]]:
+    name, _, words = text.partition("=")
+    if not name.strip() or not _names(words) or "=" in words:
+        raise argparse.ArgumentTypeError(f"expected one topic and its words, as in price=cost,expensive, not {text!r}")
+    return name.strip(), _names(words)
 
 
 def _names(text: str) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from ..errors import InputError, PathLike
 from ..examples import DEFAULT_LABELS, Example, Examples, describe
@@ -78,8 +79,8 @@ def labelled_examples_of(source: Source, reading: Reading) -> Examples:
                 raise InputError(f"{source.path}: this {source.format} file has texts but no aspects or labels")
             raise _missing(source, role, reading)
     found = examples_of(source, reading)
-    labelled = Examples(example for example in found if example.label is not None)
-    labelled.skipped.update(found.skipped)
+    labelled = found.with_only(example for example in found if example.label is not None)
+    labelled.unlabelled += [example for example in found if example.label is None]
     labelled.skipped.update("no label" for example in found if example.label is None)
     if not labelled or _terms_are_mostly_missing(found):
         verdict = "most of it is unusable" if labelled else "nothing to use"
@@ -96,6 +97,8 @@ def examples_of(source: Source, reading: Reading) -> Examples:
         text, annotations = readable(record.text), record.annotations
         if record.defect or not source.has_aspects:
             annotations = [Annotation("", defect=record.defect)]
+        elif not annotations and text.strip():
+            examples.unlabelled.append(Example(text=text, aspect=""))
         for annotation in annotations:
             number = annotation.number or record.number
             try:
@@ -106,6 +109,8 @@ def examples_of(source: Source, reading: Reading) -> Examples:
             if isinstance(outcome, str):
                 examples.skipped[outcome] += 1
                 examples.first_skipped.setdefault(outcome, f"{source.unit} {number}")
+                if outcome in (CONFLICT, "no target") and text.strip():
+                    examples.unlabelled.append(_without_label(text, annotation, labels, reading.task))
             else:
                 examples.append(outcome)
     records = len(examples) + examples.skipped.total()
@@ -166,6 +171,13 @@ def _example(
             _OUTSIDE, f"the span {start} to {end} of {aspect!r} is outside its {len(text)}-character text"
         )
     return _NOT_AT_SPAN
+
+
+def _without_label(text: str, annotation: Annotation, labels: Labels, task: str) -> Example:
+    with suppress(_BadAnnotation):
+        if isinstance(found := _example(text, annotation._replace(label=None), labels, task, Counter()), Example):
+            return found
+    return Example(text=text, aspect="")
 
 
 def _check_coding(source: Source, labels: Labels, defects: Defects, records: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..examples import DEFAULT_LABELS
+from ..tasks import Task
 from .limits import MAX_CELL, MAX_COLUMNS
 
 _NUMBER = re.compile(r"([-−–+(])?(\d{1,15}(?:[.,]0+|(?:[.,]\d+)?[eE][-+]\d\d)?)([-)])?")
@@ -31,6 +32,13 @@ class Reading:
     sheet: str | None = None
     encoding: str | None = None
     texts_only: bool = False  # The aspects come from elsewhere, so annotations are not looked for.
+
+
+def reading_for(task: Task, given: Mapping[str, Any]) -> Reading:
+    """For a saved model, whose task and labels are its own."""
+    if set(given.get("labels", task.sentiments)) != set(task.sentiments):
+        raise InputError(f"--labels: the model's labels are {', '.join(task.sentiments)}; leave the flag out")
+    return Reading(**{**given, "task": task.name, "labels": task.sentiments})
 
 
 class MalformedCells(list[Any]):

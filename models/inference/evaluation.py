@@ -1,31 +1,54 @@
 """`absacap evaluate`: a saved model's scores on labelled examples."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
-from ..examples import Examples, describe
-from ..output.messages import say
-from ..storage.model_folder import restore
+from ..examples import NOT_DISCUSSED, Examples, describe, marked_texts, undiscussed
+from ..output.messages import say, warn
+from ..tasks.metrics import compute_metrics, no_better_than_majority, overlap, span_metrics
 from ..text.coverage import few_known_words, sampling_step
+from ..text.tokenizer import Tokenizer
+from .opening import Model
+
+if TYPE_CHECKING:
+    from ..networks.base import Network
 
 
 def evaluate(
     folder: Path, examples: Examples, backend: str, device: str = "cpu", precision: str = "float32"
 ) -> dict[str, Any]:
-    network, tokenizer = restore(folder, backend, device)
+    return measure(Model.at(folder, backend, device, precision), examples)
+
+
+def measure(model: Model, given: Examples) -> dict[str, Any]:
+    network, tokenizer = model.load()
     task = network.task
-    if not (examples := task.encodable(tokenizer, examples)):
+    if not (examples := task.encodable(tokenizer, given)):
         raise InputError(f"nothing is left to score: {describe(examples)}")
     say(f"Test data: {describe(examples)}")
     sample = (example.text for example in examples[:: sampling_step(len(examples))])
-    if warning := few_known_words(tokenizer, sample, network.config.known_words, least=10):
-        say(f"warning: {warning}")
+    warn(few_known_words(tokenizer, sample, network.config.known_words, least=10))
 
-    from ..networks.runtime import set_precision
     from .scoring import score
 
-    if warning := set_precision(network, precision):
-        say(f"warning: {warning}")
-    encoded = [task.encode_nearby(tokenizer, example) for example in examples]
-    return task.measure(map(task.target, examples), score(network.eval(), encoded, progress=True).tolist())
+    asked = [*examples, *(undiscussed(given, task.categories.names) if task.not_discussed else ())]
+    scores = score(network, [task.encode_nearby(tokenizer, example) for example in asked], progress=True).tolist()
+    # As published results are: the sentiment of each labelled aspect, given that it is discussed
+    answers = (task.decode(row[: len(task.sentiments)]) for row in scores[: len(examples)])
+    metrics = compute_metrics(task.sentiments, (example.label or "" for example in examples), answers)
+    if task.not_discussed:
+        discussed = {index for index, row in enumerate(scores) if task.decode(row) != NOT_DISCUSSED}
+        metrics["detection"] = overlap(set(range(len(examples))), discussed)
+    if model.tags:
+        metrics |= measure_finding(network, tokenizer, given)
+    warn(no_better_than_majority(metrics, "test"))
+    return metrics
+
+
+def measure_finding(network: "Network", tokenizer: Tokenizer, examples: Examples) -> dict[str, Any]:
+    from .finding import find
+
+    texts = marked_texts(examples)
+    found = find(network, tokenizer, [one.text for one in texts])
+    return span_metrics(texts, [[(a.start, a.end, network.task.decode(a.scores)) for a in terms] for terms in found])

@@ -9,9 +9,9 @@ from ..errors import InputError
 from ..examples import Example
 from ..output.pages import check_page_name, write_page
 from ..storage.atomic import replacing
-from ..storage.model_folder import read_config, restore
-from ..tasks import Question, task_from_config
+from ..tasks import Question
 from ..text.tokenizer import Tokenizer
+from .opening import Model
 
 if TYPE_CHECKING:
     from ..networks.base import Network
@@ -67,12 +67,13 @@ class Explanation:
         return self.labels[word.couplings.index(max(word.couplings))], word.attention * max(word.couplings) / most
 
 
-def write_explanation(folder: Path, text: str, aspect: str, out: Path) -> list[Explanation]:
+def write_explanation(model: Model, text: str, aspect: str, out: Path) -> list[Explanation]:
     check_page_name(out, "--out")
-    config = read_config(folder)
+    config, task = model.config, model.task
     if config["network"] not in CAPSULE_MODELS:
-        raise InputError(f"{folder}: explain shows {', '.join(CAPSULE_MODELS)}, but this model is {config['network']}")
-    task = task_from_config(config)
+        raise InputError(
+            f"{model.name}: explain shows {', '.join(CAPSULE_MODELS)}, but this model is {config['network']}"
+        )
     mentions = task.locate(Question(0, text, aspect))
     if isinstance(mentions, str):
         cause = "is not in the text as a whole word" if mentions == "not_mentioned" else "cannot be scored"
@@ -81,7 +82,7 @@ def write_explanation(folder: Path, text: str, aspect: str, out: Path) -> list[E
         raise InputError(f"{len(mentions)} mentions are over the limit of {_MOST_MENTIONS} for one page")
     task.check_aspect(aspect)
     with replacing(out) as page:
-        network, tokenizer = restore(folder, "auto")
+        network, tokenizer = model.load()
         explanations = [explain(network.eval(), tokenizer, mention) for mention in mentions]
         write_page(page, "explanation.html", labels=task.labels, aspect=aspect, mentions=explanations)
     return explanations

@@ -1,88 +1,120 @@
-"""`absacap predict`: from a file of reviews to a file of predictions, a few thousand rows at a time."""
+"""`absacap predict` and `analyze`: from a file of reviews to a file of predictions, a chunk of rows at a time."""
 
-import sys
 import time
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from ..data.columns import missing_column
+from ..data.columns import find_named, missing_column
 from ..data.records import Defects, Record, Source
 from ..data.table import Reading, characters_in
 from ..errors import InputError
-from ..output.messages import say
+from ..output.columns import AddedColumns
+from ..output.grouping import Grouping
+from ..output.messages import is_first_process, say
 from ..output.pages import check_page_name, write_page
 from ..output.summary import Summary
-from ..output.tables import Score, Sheet, kind_of, writer_for
+from ..output.tables import Sheet, WriteRow, kind_of, writer_for
 from ..predictor import CHUNK_BATCHES, Prediction, answer
 from ..settings import BATCH_SIZE
 from ..storage.atomic import check_not_among, replacing
-from ..storage.model_folder import read_config, restore
-from ..tasks import Question, Task, task_from_config
+from ..tasks import Question
 from ..text.coverage import few_known_words, sampling_step
 from ..text.mentions import readable
+from ..text.topics import Topics
+from .analysis import analyse
+from .opening import Model
+from .processes import shared_map
 
 _CHUNK_CHARACTERS = 4_000_000
+_TAGGED_CHARACTERS = 80_000  # All of a text is read then, so a chunk of this size takes some seconds.
 _SECONDS_BETWEEN_LINES = 10
+
+Chunk = dict[int, Record]  # By row
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    folder: Path
-    out: Path
+    model: Model
+    out: Path | None
     report: Path | None = None
     aspects: Sequence[str] = ()  # Asked of every row, in place of a column
+    analyses: bool = False  # Whether it is `analyze`
+    tagger: Model | None = None  # Finds the aspects, in place of a column
+    topics: Topics = field(default_factory=Topics)
+    by: str | None = None  # The column whose values the report compares
     batch_size: int = BATCH_SIZE
-    backend: str = "auto"
-    device: str = "cpu"
-    precision: str = "float32"
+    processes: int = 1
+
+    def analysing(self, builtin: Callable[[], Model]) -> "Job":
+        """A model of categories is asked them all. For a model of terms that cannot find them, `builtin` does."""
+        if categories := self.model.task.categories.names:
+            return replace(self, analyses=True, aspects=categories)
+        return replace(self, analyses=True, tagger=self.model if self.model.tags else builtin())
+
+    @property
+    def reads_annotations(self) -> bool:
+        return not (self.aspects or self.tagger)
+
+    def columns(self, source: Source) -> AddedColumns:
+        own = source.columns[source.roles["aspect"]] if self.reads_annotations and "aspect" in source.roles else None
+        return AddedColumns(
+            labels=self.model.task.sentiments,
+            aspect=own != "aspect",
+            confidence=self.analyses or bool(self.model.config.get("calibration")),
+            topics=self.topics if self.analyses or self.topics.words else None,
+        )
 
 
-def added_columns(labels: Sequence[str]) -> dict[str, type]:
-    scores = dict.fromkeys((f"score_{label}" for label in labels), float)
-    return {"row": int, "aspect": str, "start": int, "end": int, "sentiment": str, **scores, "status": str}
+def predict_file(job: Job, source: Source, reading: Reading, collect: WriteRow | None = None) -> Summary:
+    """`collect` gets each row of the output too. Under torchrun, only the first process's summary is filled."""
+    _check_files(job, source)
+    _check_aspects(job, source, reading)
+    categories = job.model.task.categories.names
+    aspects = job.aspects if categories else job.topics.with_synonyms(job.aspects)
+    job = replace(job, aspects=aspects, topics=job.topics.spelled_as([*job.aspects, *categories]))
+    by = None if job.by is None else find_named(source, job.by)
+    grouping = None if by is None else Grouping(source.columns[by])
+    total, kinds = _survey(job, source, grouping, by)
 
-
-def predict_file(job: Job, source: Source, reading: Reading) -> Summary:
-    open_writer, task = writer_for(job.out), task_from_config(read_config(job.folder))
-    check_not_among(job.out, "--out", [source.path], "the input file")
-    if job.report:
-        check_page_name(job.report, "--report")
-        check_not_among(job.report, "--report", [source.path, job.out], "the input file or --out")
-    _check_aspects(job, source, reading, task)
-    total, kinds = _survey(job, source, task)
-
-    # The input's own aspect column serves as the output's.
-    shares_aspect = not job.aspects and "aspect" in source.roles and source.columns[source.roles["aspect"]] == "aspect"
-    sheet, summary = (
-        _sheet(job.out, source, kinds, task, shares_aspect),
-        Summary(task.labels, quoting=job.report is not None),
-    )
+    columns, writes = job.columns(source), job.processes == 1 or is_first_process()
+    summary = Summary(columns.labels, job.topics, job.report is not None, grouping, repeats_texts=job.reads_annotations)
     sample: list[str] = []
     with ExitStack() as stack:
-        page = stack.enter_context(replacing(job.report)) if job.report else None
-        write = stack.enter_context(open_writer(stack.enter_context(replacing(job.out)), sheet))
-        network, tokenizer = restore(job.folder, job.backend, job.device)
+        page = stack.enter_context(replacing(job.report)) if job.report and writes else None
+        writers = [collect] if collect else []
+        if job.out and writes:
+            sheet = _sheet(job.out, source, kinds, columns)
+            writers.append(stack.enter_context(writer_for(job.out)(stack.enter_context(replacing(job.out)), sheet)))
+        network, tokenizer = scorer = job.model.load()
+        tagger = job.tagger and (scorer if job.tagger is job.model else job.tagger.load())
 
-        from ..networks.runtime import set_precision
-
-        if warning := set_precision(network, job.precision):
-            say(f"warning: {warning}")
-        step = sampling_step(total)
-        for chunk in _with_progress(_chunks(source, job), total):
-            sample += [readable(record.text[:1000]) for row, record in chunk.items() if row % step == 0]
+        def predictions(chunk: Chunk) -> Iterator[Prediction]:
+            if tagger:
+                return iter(analyse(tagger, scorer, job.topics, chunk, job.batch_size))
             questions = (question for row, record in chunk.items() for question in _questions(job, row, record))
-            for prediction in answer(network.eval(), tokenizer, questions, job.batch_size):
+            return answer(network, tokenizer, questions, job.batch_size)
+
+        chunks, step = _chunks(source, job, total), sampling_step(total)
+        answered: Iterator[tuple[Chunk, Any]] = ((chunk, predictions(chunk)) for chunk in chunks)
+        if job.processes > 1:
+            answered = shared_map(lambda chunk: list(predictions(chunk)), chunks, _digest)
+        for chunk, found in _with_progress(answered, total, hidden=not writes):
+            sample += [readable(record.text[:1000]) for row, record in chunk.items() if row % step == 0]
+            for prediction in found:
                 record = chunk[prediction.row]
-                write(record.cells + _added_cells(prediction, task, shares_aspect))
-                summary.add(prediction, record.text)
+                for write in writers:
+                    write(record.cells + columns.cells(prediction))
+                group = grouping.of(record.cells[by]) if grouping and by is not None else ""
+                summary.add(prediction, record.text, group)
         summary.warning = few_known_words(tokenizer, sample, network.config.known_words, least=10)
         if page:
-            write_page(page, "report.html", labels=task.labels, summary=summary, source=source.path.name)
+            write_page(page, "report.html", labels=columns.labels, summary=summary, source=source.path.name, job=job)
     return summary
 
 
@@ -108,24 +140,35 @@ def _questions(job: Job, row: int, record: Record) -> list[Question]:
     ]
 
 
-def _check_aspects(job: Job, source: Source, reading: Reading, task: Task) -> None:
-    if not job.aspects and not source.has_aspects:
-        example = ",".join(task.categories.names[:3] or ["service", "price"])
+def _check_files(job: Job, source: Source) -> None:
+    if job.out:
+        writer_for(job.out)
+        check_not_among(job.out, "--out", [source.path], "the input file")
+    if job.report:
+        check_page_name(job.report, "--report")
+        check_not_among(job.report, "--report", filter(None, [source.path, job.out]), "the input file or --out")
+
+
+def _check_aspects(job: Job, source: Source, reading: Reading) -> None:
+    task = job.model.task
+    if job.reads_annotations and not source.has_aspects:
+        remedy = f"give --aspects {','.join(task.categories.names[:3] or ['service', 'price'])}"
+        remedy += ", or let absacap analyze find them"
         if source.has_header:
-            raise missing_column(source.path, source.columns, "aspect", reading, f"give --aspects {example}")
-        raise InputError(f"{source.path}: this {source.format} file has no aspects; give --aspects {example}")
+            raise missing_column(source.path, source.columns, "aspect", reading, remedy)
+        raise InputError(f"{source.path}: this {source.format} file has no aspects; {remedy}")
     for aspect in job.aspects:
         task.check_aspect(aspect)
 
 
-def _survey(job: Job, source: Source, task: Task) -> tuple[int, list[Any]]:
+def _survey(job: Job, source: Source, grouping: Grouping | None, by: int | None) -> tuple[int, list[Any]]:
     """Counts the rows, and finds their columns' types. A mistake is found now, not after an hour of scoring."""
     total, defects = 0, Defects(source)
     kinds: list[set[type]] = [set() for _ in source.columns]
-    needs_kinds = job.out.suffix.lower() == ".parquet" and source.arrow_types is None
+    needs_kinds = job.out and job.out.suffix.lower() == ".parquet" and source.arrow_types is None
     for record in _rows(source):
         total += 1
-        annotations = [] if job.aspects else record.annotations
+        annotations = record.annotations if job.reads_annotations else []
         if defect := record.defect or (
             annotations and all(one.defect for one in annotations) and annotations[0].defect
         ):
@@ -133,64 +176,58 @@ def _survey(job: Job, source: Source, task: Task) -> tuple[int, list[Any]]:
         for annotation in annotations:
             try:
                 if annotation.aspect:
-                    task.check_aspect(annotation.aspect)
+                    job.model.task.check_aspect(annotation.aspect)
             except InputError as error:
                 raise source.error(annotation.number or record.number, error) from error
         for kind, cell in zip(kinds, record.cells, strict=True) if needs_kinds else ():
             kind.add(kind_of(cell))
+        if grouping and by is not None:
+            grouping.see(record.cells[by])
     defects.check(total)
+    if grouping:
+        grouping.settle()
     return total, source.arrow_types or kinds
 
 
-def _sheet(out: Path, source: Source, kinds: list[Any], task: Task, shares_aspect: bool) -> Sheet:
-    added = {
-        name: kind for name, kind in added_columns(task.labels).items() if not (shares_aspect and name == "aspect")
-    }
-
-    def own(name: str) -> str:
-        if name in added:
-            while name in added or name in source.columns:
-                name = f"input_{name}"
-        return name
-
+def _sheet(out: Path, source: Source, kinds: list[Any], columns: AddedColumns) -> Sheet:
     texts = {source.roles["text"], source.roles.get("aspect")}
     return Sheet(
         name=out,
-        columns=[*map(own, source.columns), *added],
+        columns=[*columns.beside(source.columns), *columns.kinds],
         untyped=frozenset(() if source.typed else (at for at in range(len(source.columns)) if at not in texts)),
         byte_order_mark=source.for_excel,
-        kinds=[*kinds, *({kind} for kind in added.values())],
+        kinds=[*kinds, *({kind} for kind in columns.kinds.values())],
     )
 
 
-def _added_cells(prediction: Prediction, task: Task, shares_aspect: bool) -> list[Any]:
-    scores: list[Any] = [Score(round(score, 8)) for score in prediction.scores.values()] or [None] * len(task.labels)
-    aspect = [] if shares_aspect else [prediction.aspect]
-    return [prediction.row, *aspect, prediction.start, prediction.end, prediction.sentiment, *scores, prediction.status]
-
-
-def _chunks(source: Source, job: Job) -> Iterator[dict[int, Record]]:
-    """Of rows. `answer` cuts a chunk again by its mentions."""
-    chunk: dict[int, Record] = {}
-    characters, most = 0, CHUNK_BATCHES * max(BATCH_SIZE, job.batch_size)
+def _chunks(source: Source, job: Job, total: int) -> Iterator[Chunk]:
+    """Of rows, and at least one for each process. `answer` cuts a chunk again by its mentions."""
+    chunk: Chunk = {}
+    rows = min(CHUNK_BATCHES * max(BATCH_SIZE, job.batch_size) / max(1, len(job.aspects)), total / job.processes)
+    characters = tagged = 0
     for row, record in enumerate(_rows(source)):
         chunk[row] = record
         characters += characters_in(record.cells)
-        if len(chunk) * max(1, len(job.aspects)) >= most or characters >= _CHUNK_CHARACTERS:
+        tagged += len(record.text) if job.tagger else 0
+        if len(chunk) >= rows or characters >= _CHUNK_CHARACTERS or tagged >= _TAGGED_CHARACTERS:
             yield chunk
-            chunk, characters = {}, 0
+            chunk, characters, tagged = {}, 0, 0
     if chunk:
         yield chunk
 
 
-def _with_progress(chunks: Iterator[dict[int, Record]], total: int) -> Iterator[dict[int, Record]]:
+def _digest(chunk: Chunk) -> int:
+    return zlib.crc32(ascii([(row, record.text, record.annotations) for row, record in chunk.items()]).encode())
+
+
+def _with_progress(answered: Iterator[tuple[Chunk, Any]], total: int, hidden: bool) -> Iterator[tuple[Chunk, Any]]:
     """A bar on a terminal, and otherwise a line now and then."""
     done, said = 0, time.monotonic()
-    with tqdm(desc="Predicting", total=total, unit=" rows", leave=False, disable=None) as bar:
-        for chunk in chunks:
-            yield chunk
+    with tqdm(desc="Predicting", total=total, unit=" rows", leave=False, disable=hidden or None) as bar:
+        for chunk, found in answered:
+            yield chunk, found
             done += len(chunk)
             bar.update(len(chunk))
             if bar.disable and time.monotonic() - said > _SECONDS_BETWEEN_LINES:
-                print(f"Predicted {done:,} of {total:,} rows", file=sys.stderr)
+                say(f"Predicted {done:,} of {total:,} rows")
                 said = time.monotonic()

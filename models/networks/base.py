@@ -6,28 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from ..configurations import MODELS
 from ..tasks import Task, task_from_config
 from ..text.tokenizer import Tokenizer
 from .batches import Tokens
+from .config import NetworkConfig
 from .encoders import Transformer, WordVectors
 from .layers import Dropout, Layer
-
-
-class NetworkConfig(PreTrainedConfig):
-    model_type = "absacap"
-
-    network: str = "abascap"
-    task: str = "atsa"
-    categories: list[str] | None = None
-    settings: dict[str, Any] | None = None
-    known_words: float | None = None  # The share of its training data's words that the encoder knows
-    # One of these two describes the encoder.
-    vectors: dict[str, int] | None = None
-    transformer: dict[str, Any] | None = None
 
 
 @dataclass

@@ -13,6 +13,7 @@ _TYPICAL = {
     "overpriced unpleasant disgusting faulty hate dreadful",
     "neutral": "average ordinary okay usual typical standard normal moderate regular plain common middling routine "
     "neutral general basic medium adequate everyday customary",
+    "not discussed": "the of and to in that it with as at by from this which there then when about into other",
     "positive": "good great excellent wonderful best amazing delicious friendly quick fresh lovely perfect reliable "
     "pleasant superb fantastic helpful beautiful love enjoyable",
 }

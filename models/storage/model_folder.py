@@ -12,6 +12,7 @@ from ..errors import InputError, as_input_error
 from ..examples import DEFAULT_LABELS
 from ..settings import Settings, TrainingSettings, override
 from ..tasks import TASKS, Task
+from ..text.passages import PassageTokenizer
 from ..text.subword_tokenizer import TOKENIZER, SubwordTokenizer
 from ..text.tokenizer import Tokenizer
 from ..text.vocabulary import Vocabulary
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 WEIGHTS, HISTORY = "model.safetensors", "training.json"
+# In place of its weights and tokenizer, `builtin` names a published encoder, and holds changes to it.
+BASE, CHANGES = "base", "changes.safetensors"
 FILES = (VOCABULARY, TOKENIZER, WEIGHTS, HISTORY, CONFIG)  # A model has one of the first two.
 
 _KNOWN: dict[str, Sequence[Any]] = {
@@ -48,6 +51,8 @@ def save(folder: Path, network: "Network", tokenizer: Tokenizer, history: dict[s
 
 def restore(folder: Path, backend: str, device: str = "cpu") -> tuple["Network", Tokenizer]:
     config = read_config(folder)
+    if BASE in config:
+        return _restore_changes(folder, config, backend, device)
     tokenizer = _read_subwords(folder, config) if config.get("transformer") else _read_words(folder, config)
     with as_input_error(folder / WEIGHTS):
         (folder / WEIGHTS).stat()
@@ -61,6 +66,23 @@ def restore(folder: Path, backend: str, device: str = "cpu") -> tuple["Network",
         check_weights(folder / WEIGHTS, network)
     check_network(network, tokenizer)
     return network, tokenizer
+
+
+def _restore_changes(folder: Path, config: dict[str, Any], backend: str, device: str) -> tuple["Network", Tokenizer]:
+    verify(folder, config, [CHANGES])
+
+    from ..builtin.loading import assemble
+    from ..networks.runtime import check_backend, check_network, usable_device
+
+    place = usable_device(device)
+    check_backend(backend, place)
+    network, tokenizer = assemble(folder, config, backend)
+    check_network(network.to(place), tokenizer)
+    return network, tokenizer
+
+
+def weights_file(config: dict[str, Any]) -> str:
+    return CHANGES if BASE in config else WEIGHTS
 
 
 def check_whole(folder: Path, config: dict[str, Any]) -> None:
@@ -133,7 +155,8 @@ def _read_subwords(folder: Path, config: dict[str, Any]) -> Tokenizer:
     except Exception as error:  # The only kind that tokenizers raises
         raise InputError(f"{folder / TOKENIZER}: {error}") from error
     settings = config["settings"]
-    return SubwordTokenizer(pieces, settings["max_tokens"], settings["markers"])
+    kind = PassageTokenizer if MODELS[config["network"]].tags else SubwordTokenizer
+    return kind(pieces, settings["max_tokens"], settings["markers"])
 
 
 def _read_network(folder: Path, config: dict[str, Any], backend: str, device: str) -> "Network":

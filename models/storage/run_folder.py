@@ -1,6 +1,7 @@
 """The `--out` of a training run, which survives the run's death at any moment.
 
     DIR/                        the best model so far, with no pickle
+    DIR/training.log            a long run's progress
     DIR/absacap-unfinished/     Trainer's state, for --resume. Removed when the run finishes.
 
 Trainer writes its checkpoints in place, so one counts only when its receipt is there.
@@ -20,7 +21,7 @@ from .checksums import REPLACED, SUMS, file_sum
 from .json_files import read_json_object, write_json_object
 from .model_folder import CONFIG, FILES, HISTORY, WEIGHTS, check_whole, read_config
 
-UNFINISHED = "absacap-unfinished"
+UNFINISHED, LOG = "absacap-unfinished", "training.log"
 _RECEIPT = "receipt.json"
 
 
@@ -54,6 +55,8 @@ class RunFolder:
                         self._remove_all_but(self.last_save())  # Half a save may be what filled the disk.
         finally:
             if finished or not (self._unconfirmed or self.last_save()):
+                if not (finished or (self.out / CONFIG).exists()):
+                    (self.out / LOG).unlink(missing_ok=True)
                 shutil.rmtree(self.scratch, ignore_errors=True)
                 with suppress(OSError):
                     for folder in created:
@@ -113,7 +116,8 @@ class RunFolder:
 
     def _check_contents(self, resume: bool) -> None:
         with as_input_error(self.out):
-            empty = all(path == self.scratch for path in self.out.iterdir())
+            begun = (self.scratch, self.out / LOG) if self.scratch.exists() else ()  # By a run that saved nothing
+            empty = all(path in begun for path in self.out.iterdir())
             ours = self.last_save() or all((self.out / name).exists() for name in (CONFIG, HISTORY))
         if self.last_save() and not resume:
             raise InputError(f"{self.out}: it holds an unfinished run; add --resume, or choose a new --out")

@@ -14,4 +14,4 @@ __all__ = ["TASKS", "CategorySentiment", "Question", "Task", "TermSentiment", "t
 def task_from_config(config: Mapping[str, Any]) -> Task:
     """The inverse of `Task.config`."""
     labels = [label for _, label in sorted(config["id2label"].items(), key=lambda pair: int(pair[0]))]
-    return TASKS[config["task"]](labels, config["categories"] or ())
+    return TASKS[config["task"]](labels, config["categories"] or (), bool(config.get("not_discussed")))

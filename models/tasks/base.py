@@ -27,9 +27,18 @@ class Task(ABC):
     name: ClassVar[str]  # As after --task, and in config.json
     aspect_part: ClassVar[Literal["mention", "aspect"]]  # Which of a batch's parts stands for the aspect
 
-    def __init__(self, labels: Sequence[str] = DEFAULT_LABELS, categories: Sequence[str] = ()) -> None:
+    not_discussed = False  # Whether the last label is no sentiment, but says that a text leaves the category out
+
+    def __init__(
+        self, labels: Sequence[str] = DEFAULT_LABELS, categories: Sequence[str] = (), not_discussed: bool = False
+    ) -> None:
+        self.not_discussed = not_discussed
         self.labels = tuple(labels)  # Label i has output i.
         self.categories = Categories(categories)
+
+    @property
+    def sentiments(self) -> tuple[str, ...]:
+        return self.labels[:-1] if self.not_discussed else self.labels
 
     @classmethod
     def for_training(cls, examples: Iterable[Example], labels: Sequence[str] = DEFAULT_LABELS) -> "Task":
@@ -38,7 +47,8 @@ class Task(ABC):
     def config(self) -> dict[str, Any]:
         """Its part of config.json."""
         id2label = {str(index): label for index, label in enumerate(self.labels)}
-        return {"task": self.name, "id2label": id2label, "categories": self.categories.names}
+        fields = {"task": self.name, "id2label": id2label, "categories": self.categories.names}
+        return {**fields, "not_discussed": self.not_discussed}
 
     @abstractmethod
     def check_aspect(self, aspect: str) -> None:
@@ -80,8 +90,7 @@ class Task(ABC):
 
     def encodable(self, tokenizer: Tokenizer, examples: Examples) -> Examples:
         """Those whose aspect the encoder can read whole. The others are counted as skipped."""
-        kept = Examples()
-        kept.skipped.update(examples.skipped)
+        kept = examples.with_only([])
         for example in examples:
             try:
                 self.encode_nearby(tokenizer, example)

@@ -11,8 +11,11 @@ class Categories:
         self.names = [distinct[key] for key in sorted(distinct)]
         self._indices = {_key(name): index for index, name in enumerate(self.names)}
 
+    def has(self, name: str) -> bool:
+        return _key(name) in self._indices
+
     def index(self, name: str) -> int:
-        if _key(name) not in self._indices:
+        if not self.has(name):
             raise InputError(f"unknown category {name!r:.60}; the model's categories are {', '.join(self.names)}")
         return self._indices[_key(name)]
 

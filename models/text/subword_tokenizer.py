@@ -46,6 +46,10 @@ class SubwordTokenizer(Tokenizer):
             pieces.encode(f" {marker}", add_special_tokens=False).ids[-1:] if markers else [] for marker in MARKERS
         ]
 
+    @property
+    def pieces(self) -> tokenizers.Tokenizer:
+        return self._pieces
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._pieces.encode_special_tokens = True  # Its own pickle leaves this out.

@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..examples import Example
 from ..settings import Settings
 from ..storage.model_folder import FORMAT_VERSION
+from ..text.passages import PassageTokenizer
 from ..text.segmentation import split_as_format_1
 from ..text.subword_tokenizer import SubwordTokenizer, keep_special_tokens_as_text
 from ..text.tokenizer import MARKERS, Tokenizer
@@ -39,6 +40,7 @@ def read_pretrained(
     train: Sequence[Example],
     dev: Sequence[Example],
     format_version: int = FORMAT_VERSION,
+    tags: bool = False,
 ) -> Pretrained:
     # A shell does not expand the ~ in glove:~/vectors.txt.
     path = Path(encoder.removeprefix(_VECTORS_PREFIX)).expanduser()
@@ -48,7 +50,7 @@ def read_pretrained(
         raise InputError(f"{encoder}: a transformer is a folder; for word vectors, say --encoder glove:{encoder}")
     if not path.is_dir() and (path.is_absolute() or encoder.startswith(".")):
         raise InputError(f"{encoder}: no such folder")
-    return _read_transformer(str(path) if path.is_dir() else encoder, settings, format_version)
+    return _read_transformer(str(path) if path.is_dir() else encoder, settings, format_version, tags)
 
 
 def _read_word_vectors(
@@ -84,7 +86,7 @@ def _read_word_vectors(
     )
 
 
-def _read_transformer(name: str, settings: Settings, format_version: int) -> Pretrained:
+def _read_transformer(name: str, settings: Settings, format_version: int, tags: bool) -> Pretrained:
     import torch
     from transformers import AutoConfig, AutoModel, AutoTokenizer
 
@@ -119,7 +121,7 @@ def _read_transformer(name: str, settings: Settings, format_version: int) -> Pre
     described = json.loads(transformer.config.to_json_string(use_diff=False))
     described.pop("_name_or_path", None)  # A saved model names no path.
     return Pretrained(
-        SubwordTokenizer(tokenizer.backend_tokenizer, limit, settings.markers),
+        (PassageTokenizer if tags else SubwordTokenizer)(tokenizer.backend_tokenizer, limit, settings.markers),
         {"transformer": described},
         transformer,
         f"Encoder: {config.model_type}, {transformer.num_parameters() / 1e6:.0f} million weights",

@@ -7,14 +7,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..configurations import MODELS
 from ..errors import InputError, as_input_error
 from ..examples import DEFAULT_LABELS, Examples, describe, split_by_sentence
-from ..output.messages import is_first_process, say
+from ..output.messages import is_first_process, say, warn
 from ..settings import Settings
 from ..storage.model_folder import FORMAT_VERSION
 from ..storage.run_folder import RunFolder
 from ..tasks import Task
+from ..tasks.metrics import no_better_than_majority
 from ..text.coverage import count_known, sampling_step
+from .continuing import Start
 from .pretrained import Pretrained, read_pretrained
 
 
@@ -26,6 +29,8 @@ class Run:
     settings: Settings
     seed: int
     backend: str
+    start: Start | None = None  # The saved model that it goes on from, in place of `encoder`
+    small_file: bool = False
 
 
 def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bool = False) -> None:
@@ -37,12 +42,15 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
     folder = RunFolder(out)
     try:
         with folder.claimed(resume) if is_first_process() else nullcontext():
-            version = folder.format_version() or FORMAT_VERSION
-            pretrained = read_pretrained(run.encoder, run.settings, train, dev, version)
+            version = folder.format_version() or (run.start.format_version if run.start else FORMAT_VERSION)
+            if run.start:
+                pretrained, saved = run.start.read(run.model, run.task, run.settings)
+            else:
+                pretrained = read_pretrained(run.encoder, run.settings, train, dev, version, MODELS[run.model].tags)
             given = run.task.encodable(pretrained.tokenizer, given)
             if splits:
                 usable = set(given)
-                train, dev = (Examples(example for example in part if example in usable) for part in (train, dev))
+                train, dev = (part.with_only(example for example in part if example in usable) for part in (train, dev))
             else:
                 train, dev = given, run.task.encodable(pretrained.tokenizer, dev)
             if not train:
@@ -53,6 +61,9 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
             elif dev or dev.skipped:
                 summary.append(f"Development data: {describe(dev)}")
 
+            if run.small_file:
+                summary.append(f"A small file: {run.settings.epochs} epochs, in batches of {run.settings.batch_size}")
+
             from accelerate import PartialState
 
             from ..networks.runtime import check_backend, quiet_transformers
@@ -61,6 +72,8 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
             arguments = training_arguments(run.settings, run.seed, run.backend, folder.scratch)
             check_backend(run.backend, arguments.device)
             record = _record(run, pretrained, train, dev, arguments.world_size)
+            if run.small_file:  # A tenth of it is too little to tell the best epoch from a lucky one.
+                record |= {"small_file": True, "keeps_last": splits}
             history, save = folder.history(), folder.last_save()
             if history:
                 _check_same_run(record, history, out)
@@ -75,6 +88,9 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
                 folder.publish(save)
             with as_input_error(out), quiet_transformers():
                 network = new_network(run.model, run.task, run.settings, pretrained, run.seed, run.backend, version)
+                if run.start:
+                    run.start.hand_over(saved, network, run.small_file)
+                    del saved
                 say(*summary, pretrained.summary, *filter(None, [pretrained.note]))
                 known, total = count_known(
                     pretrained.tokenizer, (one.text for one in train[:: sampling_step(len(train))])
@@ -87,7 +103,16 @@ def train(run: Run, train: Examples, dev: Examples | None, out: Path, resume: bo
         if folder.last_save():
             say(f"The best epoch so far is in {out}. To go on, run the same command with --resume")
         raise
-    say(f"Kept epoch {history['best_epoch']}, {'the best on the development data' if dev else 'the last'}")
+    _say_outcome(history, chosen=bool(dev) and not history.get("keeps_last"), fresh=not run.start)
+
+
+def _say_outcome(history: dict[str, Any], chosen: bool, fresh: bool) -> None:
+    say(f"Kept epoch {history['best_epoch']}, {'the best on the development data' if chosen else 'the last'}")
+    kept = history["epochs"][history["best_epoch"] - 1]
+    if "dev_majority" in kept:
+        scores = {name: kept[f"dev_{name}"] for name in ("examples", "accuracy")}
+        if warning := no_better_than_majority(scores | {"majority": {"accuracy": kept["dev_majority"]}}, "development"):
+            warn(f"{warning}. Do not rely on it: add labels{', or train with --from builtin' * fresh}")
 
 
 def _record(run: Run, pretrained: Pretrained, train: Examples, dev: Examples, processes: int) -> dict[str, Any]:

@@ -24,17 +24,20 @@ from transformers import (
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from ..errors import InputError
-from ..examples import Example
+from ..examples import Example, Examples, marked_texts
+from ..inference.evaluation import measure_finding
 from ..networks.base import Network, NetworkConfig, network_class
-from ..networks.batches import collate
 from ..networks.encoders import BERT_FAMILY
 from ..networks.runtime import check_network, check_precision, repeatable, training_device, true_float32
 from ..settings import Settings
 from ..storage import model_folder
 from ..storage.json_files import read_json_object
-from ..storage.run_folder import RunFolder
+from ..storage.run_folder import LOG, RunFolder
 from ..tasks import Task
+from ..tasks.calibration import calibrate
+from ..text.passages import PassageTokenizer
 from ..text.tokenizer import Tokenizer
+from .passages import collate_passages, encode_passages
 from .pretrained import Pretrained
 from .progress import EpochReport
 
@@ -128,17 +131,22 @@ def fit(
     or the last if that is empty.
     """
     arguments.eval_strategy = IntervalStrategy.EPOCH if dev else IntervalStrategy.NO
-    train_set: Any = network.task.encode_labelled(tokenizer, train)
+    train_set: Any = (
+        encode_passages(tokenizer, network.task.labels, marked_texts(_as_examples(train)))
+        if isinstance(tokenizer, PassageTokenizer)
+        else network.task.encode_labelled(tokenizer, train)
+    )
     dev_set: Any = sorted(network.task.encode_labelled(tokenizer, dev), key=lambda example: len(example["input_ids"]))
     last_save = folder.last_save() if folder else None
-    report = EpochReport(run or {}, read_json_object(last_save / model_folder.HISTORY)["epochs"] if last_save else [])
+    epochs = read_json_object(last_save / model_folder.HISTORY)["epochs"] if last_save else []
+    report = EpochReport(run or {}, epochs, folder.out / LOG if folder else None)
     trainer = _Trainer(
         network,
         arguments,
-        data_collator=collate,
+        data_collator=collate_passages,
         train_dataset=train_set,
         eval_dataset=dev_set,
-        compute_metrics=partial(_dev_metrics, network.task),
+        compute_metrics=partial(_dev_metrics, network, tokenizer, _as_examples(dev), network.config.calibration),
         callbacks=[report, *callbacks],
         optimizers=(new_optimiser(network.to(arguments.device)), None),
     )
@@ -221,6 +229,19 @@ class _SharedShuffle(TrainerCallback):
         self._generator.manual_seed(int(np.random.SeedSequence([args.seed, state.global_step]).generate_state(1)[0]))
 
 
-def _dev_metrics(task: Task, output: EvalPrediction) -> dict[str, float]:
-    metrics = task.measure(np.asarray(output.label_ids).tolist(), np.asarray(output.predictions).tolist())
-    return {name: metrics[name] for name in ("examples", "accuracy", "macro_f1")}
+def _as_examples(examples: Sequence[Example]) -> Examples:
+    return examples if isinstance(examples, Examples) else Examples(examples)
+
+
+def _dev_metrics(
+    network: Network, tokenizer: Tokenizer, dev: Examples, usual: list[float] | None, output: EvalPrediction
+) -> dict[str, float]:
+    """Also calibrates the network, so that the epoch's save has its own confidence."""
+    targets, scores = np.asarray(output.label_ids).tolist(), np.asarray(output.predictions).tolist()
+    metrics = network.task.measure(targets, scores)
+    kept = {name: metrics[name] for name in ("examples", "accuracy", "macro_f1")}
+    if np.isfinite(scores).all():  # Otherwise the run is about to be stopped.
+        network.config.calibration = calibrate(scores, targets, usual)
+        if isinstance(tokenizer, PassageTokenizer):
+            kept["extraction_f1"] = measure_finding(network, tokenizer, dev)["extraction"]["f1"]
+    return kept | {"majority": metrics["majority"]["accuracy"]}

@@ -3,6 +3,7 @@ import json
 import pytest
 from absacap_models.cli import main
 from absacap_models.data.demo_reviews import compose_reviews, write_random_vectors
+from absacap_models.storage import locating
 from absacap_models.text.word_tokenizer import words_of
 
 from ..support.driver import threads
@@ -63,3 +64,18 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+@pytest.fixture(scope="session")
+def tagger(inputs, tmp_path_factory):
+    """A tiny model that has learned to find the aspects of `reviews`."""
+    out = tmp_path_factory.mktemp("tagger") / "finder"
+    command = train_command(inputs, out, "capsnet-joint", encoder=inputs / "bert", epochs=3)
+    with threads(1):
+        assert main([*command, "--set=learning_rate=0.04", "--set=batch_size=2"]) == 0
+    return out
+
+
+@pytest.fixture
+def tiny_builtin(tagger, monkeypatch):
+    monkeypatch.setattr(locating, "BUILTIN_FOLDER", tagger)

@@ -17,12 +17,14 @@ FORMAT_2 = Path(__file__).parent / "format_2"
 FILES = Path(__file__).parent / "files"  # Model-written, each for a kind of file that readers get wrong
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 
+PAPERS_MODELS = [name for name in CAPSULE_MODELS if not MODELS[name].tags]  # Those for every encoder and task
 _TRAINING = {"dropout": 0.05, "word_dropout": 0.05, "epochs": 2, "batch_size": 16, "learning_rate": 0.01}
 _ABASCAP = {"feature_width": 6, "heads": 2, "head_width": 4, "primary_width": 5, "middle_width": 7, "class_width": 3}
 _COMMON = {"max_tokens": 24, "head_rate_factor": 1.0, **_TRAINING}
 TINY = {
     "abascap": {**_COMMON, **_ABASCAP, "window": 2},
     "capsnet": {**_COMMON, "capsule_width": 6},
+    "capsnet-joint": {**_COMMON, "capsule_width": 6},
     "capsnet-dr": {**_COMMON, "capsule_width": 6},
     **{model: {**_COMMON, "width": 16} for model in MODELS if model not in CAPSULE_MODELS},
 }

@@ -22,7 +22,7 @@ def test_the_saved_epoch_is_the_best_on_the_development_file(inputs, tmp_path, c
     assert "Epoch 5/5" in err
     assert main(["evaluate", str(tmp_path), str(dev), "--json"]) == 0
     metrics = json.loads(capsys.readouterr().out)
-    assert list(metrics) == ["examples", "accuracy", "macro_f1", "per_class", "confusion"]
+    assert list(metrics) == ["examples", "accuracy", "macro_f1", "per_class", "confusion", "majority"]
     assert out.startswith(f"30 examples: accuracy {metrics['accuracy']:.2%}")
     history = json.loads((tmp_path / "training.json").read_text())
     best = history["epochs"][history["best_epoch"] - 1]

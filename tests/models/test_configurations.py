@@ -3,12 +3,12 @@ import json
 import pytest
 import torch
 from absacap_models.cli import main
-from absacap_models.configurations import CAPSULE_MODELS, MODELS, choose_settings
+from absacap_models.configurations import MODELS, choose_settings
 
-from .support import train_command
+from .support import PAPERS_MODELS, train_command
 
 
-@pytest.mark.parametrize("model", CAPSULE_MODELS)
+@pytest.mark.parametrize("model", PAPERS_MODELS)
 def test_every_named_configuration_is_valid_and_changes_something(model):
     for kind in ("vectors", "transformer"):
         default = choose_settings(model, kind, "acsa")
@@ -51,7 +51,7 @@ def test_a_category_that_training_lacks_is_refused_before_training(inputs, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [*CAPSULE_MODELS, "ram", "aen"])
+@pytest.mark.parametrize("model", [*PAPERS_MODELS, "ram", "aen"])
 def test_bfloat16_trains_like_float32_or_is_refused(inputs, tmp_path, error_line, model):
     def command(precision):
         return train_command(inputs, tmp_path / precision, model, precision=precision, epochs=1)

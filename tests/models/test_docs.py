@@ -32,17 +32,16 @@ def commands(page):
     [page for page in PAGES if page.name != "migration.md" and (commands(page) or blocks(page, "python"))],
     ids=lambda page: page.name,
 )
-def test_the_examples_run(page, inputs, trained, tmp_path, monkeypatch):
-    """Downloads and whole tables are only parsed, and a tiny encoder stands in for a named one."""
+def test_the_examples_run(page, inputs, trained, tiny_builtin, tmp_path, monkeypatch):
+    """Downloads and whole tables are only parsed, and tiny models stand in for `builtin` and a named encoder."""
     monkeypatch.chdir(tmp_path)
     for name in ("Restaurants_Train_v2.xml", "Restaurants_Test_Gold.xml"):
         shutil.copy(inputs / "train.xml", name)
     shutil.copy(inputs / "vectors.txt", "glove.840B.300d.txt")
     for name in ("labelled.csv", "reviews.csv"):
         with open(name, "w", newline="") as file:
-            csv.writer(file).writerows(
-                [("text", "aspect", "label"), *((e.text, e.aspect, e.label) for e in reviews(30, 0))]
-            )
+            rows = [(e.text, e.aspect, e.label, "Set menu") for e in reviews(30, 0)]
+            csv.writer(file).writerows([("text", "aspect", "label", "product"), *rows])
     if not any(command[0] == "train" for command in commands(page)):
         shutil.copytree(trained, "runs/mine")
 

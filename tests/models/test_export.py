@@ -31,6 +31,7 @@ def run(session, encoded):
         Case("abascap", "bert"),
         Case("capsnet", "roberta", "acsa"),
         Case("capsnet"),
+        Case("capsnet-joint", "bert"),
         Case("capsnet-dr", "distilbert"),
         *map(Case, ("aen", "aoa", "memnet", "ram", "td-lstm", "textcnn")),
     ]

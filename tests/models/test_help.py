@@ -15,7 +15,7 @@ each_name = pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.
 
 
 @each_name
-def test_its_example_runs(public, tmp_path, monkeypatch):
+def test_its_example_runs(public, tiny_builtin, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(FORMAT_1 / "abascap-glove", "runs/mine")
     test = doctest.DocTestParser().get_doctest(public.__doc__, {public.__name__: public}, public.__name__, None, 0)

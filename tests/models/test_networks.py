@@ -6,6 +6,7 @@ import pytest
 import torch
 from absacap_models import Example
 from absacap_models.configurations import CAPSULE_MODELS, MODELS, choose_settings
+from absacap_models.examples import DEFAULT_LABELS
 from absacap_models.networks.batches import collate
 from absacap_models.networks.guide import GUIDE_WORDS
 from absacap_models.networks.layers import append_aspect
@@ -18,7 +19,7 @@ from absacap_models.training.trainer import fit, new_network, new_optimiser, tra
 from absacap_kernels import prediction_vectors, squash
 from absacap_kernels.core import dispatch
 
-from .support import TINY, as_category, encoder_argument, reviews, term
+from .support import PAPERS_MODELS, TINY, as_category, encoder_argument, reviews, term
 
 
 class Case(NamedTuple):
@@ -29,13 +30,14 @@ class Case(NamedTuple):
 
 
 ABLATIONS = [name for name in MODELS["abascap"].configurations if name.startswith("without")]
-PROPOSED = [Case(*parts) for parts in product(CAPSULE_MODELS, ("glove", "bert"), ("atsa", "acsa"))]
+PROPOSED = [Case(*parts) for parts in product(PAPERS_MODELS, ("glove", "bert"), ("atsa", "acsa"))]
 CASES = [
     *PROPOSED,
     *(Case("abascap", configuration=name) for name in ABLATIONS),
     Case("abascap", "roberta"),
     Case("capsnet", "distilbert", configuration="paper"),
 ]
+JOINT = [Case("capsnet-joint", "bert")]
 COMPARED = [
     *(Case(name, "bert" if name == "bert" else "glove") for name in MODELS if name not in CAPSULE_MODELS),
     *(Case(name, task="acsa") for name in ("atae-lstm", "memnet", "ram")),
@@ -61,7 +63,7 @@ def build(inputs):
         encoder, train = encoder_argument(inputs, case.encoder), reviews(60, 0, case.task)
         settings = choose_settings(case.model, encoder_kind(encoder), case.task, [case.configuration])
         settings = override(settings, TINY[case.model] | changes, "test")
-        pretrained = read_pretrained(encoder, settings, train, [])
+        pretrained = read_pretrained(encoder, settings, train, [], tags=MODELS[case.model].tags)
         task = TASKS[case.task].for_training(train)
         return new_network(case.model, task, settings, pretrained, 0, backend).eval(), pretrained.tokenizer
 
@@ -109,7 +111,7 @@ def test_fused_and_reference_agree_in_loss_and_every_gradient(case, build, monke
             assert (got[name] - want[name]).norm() < 1e-3 * want[name].norm(), name
 
 
-@over(CASES + COMPARED)
+@over(CASES + JOINT + COMPARED)
 def test_scores_depend_on_neither_batch_mates_nor_padding_and_survive_saving(case, build, tmp_path):
     network, tokenizer = build(case)
     examples = examples_for(case)
@@ -124,7 +126,7 @@ def test_scores_depend_on_neither_batch_mates_nor_padding_and_survive_saving(cas
 
 
 @pytest.mark.slow
-@over(CASES + COMPARED)
+@over(CASES + JOINT + COMPARED)
 def test_a_small_batch_can_be_overfitted(case, build):
     network, tokenizer = build(case, learning_rate=0.01, weight_decay=0.0)
     optimiser = new_optimiser(network)
@@ -143,7 +145,7 @@ def test_a_small_batch_can_be_overfitted(case, build):
 
 
 @pytest.mark.slow
-@over([Case("abascap"), Case("capsnet", task="acsa"), Case("capsnet-dr", "bert")])
+@over([Case("abascap"), Case("capsnet", task="acsa"), Case("capsnet-dr", "bert"), *JOINT])
 def test_fused_and_reference_training_follow_the_same_loss_curve(case, build, tmp_path):
     train, dev = reviews(60, 0, case.task), reviews(10, 1, case.task)
 
@@ -249,7 +251,9 @@ def test_the_bigru_reads_one_placeholder_for_the_term(build):
 
 def test_the_guide_starts_from_the_typical_words(build):
     network, tokenizer = build(Case("capsnet"), capsule_width=8)
-    rows = [[row for word in words for row in tokenizer.word_ids(word)] for words in GUIDE_WORDS.values()]
+    rows = [
+        [row for word in words for row in tokenizer.word_ids(word)] for words in map(GUIDE_WORDS.get, DEFAULT_LABELS)
+    ]
     means = torch.stack([network.encoder.look_up(torch.tensor(ids)).mean(0) for ids in rows])
     torch.testing.assert_close(network.guide, (means - means.mean()) / means.std() * (2 / 11) ** 0.5)
 

@@ -30,7 +30,7 @@ _BY_LINES = (
 
 
 def open_source(path: PathLike, reading: Reading) -> Source:
-    _check(reading)
+    check_reading(reading)
     file = DataFile(Path(path), reading.encoding)
     with as_input_error(path):
         opened = _open(file, reading)
@@ -74,7 +74,7 @@ def _open(file: DataFile, reading: Reading) -> Table | Source:
     return read_delimited(file, reading)
 
 
-def _check(reading: Reading) -> None:
+def check_reading(reading: Reading) -> None:
     if not isinstance(reading.task, str) or reading.task not in TASKS:
         raise InputError(f"task must be {' or '.join(TASKS)}, not {reading.task!r:.40}")
     check_labels(reading.labels)

@@ -1,0 +1,1 @@
+"""The model named `builtin`: its weights, and the command that trains and measures it."""

@@ -1,0 +1,38 @@
+"""Confidence: the chance that an answer is right. It is a logistic curve of the best score's lead over the next.
+
+That is Platt's scaling, and suits capsule lengths and probabilities alike, with any number of labels.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+UNSURE = 0.7  # A report sets mentions of less confidence apart.
+_USUAL = (3.0, 0.0)  # The slope and the intercept that few examples stay near
+_DEVIATIONS = np.array([2.0, 1.0])  # How far they are expected to be from those
+
+
+def confidence(calibration: Sequence[float], scores: Sequence[float]) -> float:
+    slope, intercept = calibration
+    return (1 + math.tanh((slope * _lead(scores) + intercept) / 2)) / 2
+
+
+def calibrate(
+    scores: Sequence[Sequence[float]], targets: Sequence[int], usual: Sequence[float] | None = None
+) -> list[float]:
+    """The slope and the intercept, from examples that were not trained on."""
+    x = np.array([[_lead(row), 1.0] for row in scores])
+    right = np.argmax(scores, axis=1) == np.asarray(targets)
+    centre, stiffness = np.array(usual or _USUAL), np.diag(_DEVIATIONS**-2)
+    # Böhning's bound on the curvature. Unlike Newton's, these steps cannot overshoot.
+    step, fitted = np.linalg.inv(x.T @ x / 4 + stiffness), centre
+    for _ in range(500):
+        errors = right - (1 + np.tanh(x @ fitted / 2)) / 2
+        fitted = fitted + step @ (x.T @ errors - stiffness @ (fitted - centre))
+    return [round(float(value), 4) for value in fitted]
+
+
+def _lead(scores: Sequence[float]) -> float:
+    second, best = sorted(scores)[-2:]
+    return best - second

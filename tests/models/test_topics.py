@@ -1,0 +1,84 @@
+"""What a report counts together: topics, and the groups of `--by`."""
+
+import datetime
+
+import pytest
+from absacap_models import InputError, Prediction
+from absacap_models.output import summary
+from absacap_models.output.grouping import Grouping
+from absacap_models.text.topics import Topics, singular
+
+PLURALS = "batteries battery,dishes dish,prices price,knives knife,lenses lens,cookies cookie,shoes shoe,menus menu"
+
+
+@pytest.mark.parametrize("pair", [*PLURALS.split(","), "glass glass", "hummus hummus", "fries fries", "os os"])
+def test_a_plural_folds_to_its_singular_which_stays_as_it_is(pair):
+    many, one = pair.split()
+    assert singular(f"Spare  {many.upper()}") == singular(f"spare {one}") == f"spare {one}"
+
+
+def test_synonyms_share_a_topic_in_either_number():
+    topics = Topics({"Power": ["batteries", "charge"]})
+    terms = ["battery", "Charges", "power", "battery life"]
+    assert [*map(topics.of, terms)] == ["Power", "Power", "Power", "battery life"]
+    assert topics.mentions("Battery, charges, recharge") == [(0, 7), (9, 16)]
+    assert topics.with_synonyms(["power", "size"]) == ["power", "size", "batteries", "charge"]
+
+
+def test_an_aspect_that_was_named_keeps_its_spelling():
+    topics = Topics({"cost": ["prices"]}).spelled_as(["DRINKS", "drink", "price"])
+    assert [*map(topics.name, ["drink", "price", "USB", "Cables"])] == ["DRINKS", "cost", "USB", "cable"]
+
+
+@pytest.mark.parametrize("groups", [["price"], {"price": [3]}, {"price": None}, {" ": ["cost"]}])
+def test_topics_of_the_wrong_kind_are_refused(groups):
+    with pytest.raises(InputError, match="topic"):
+        Topics(groups)
+
+
+def grouped(cells):
+    grouping = Grouping("column")
+    for cell in cells:
+        grouping.see(cell)
+    grouping.settle()
+    return grouping.groups, [*map(grouping.of, cells)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2025-03-31", "2025-02-03T10:00:00Z", "2025-03-04 9:30"],
+        ["31/03/2025", "03/02/2025", "04/03/2025"],
+        ["3/31/25", "2/3/25 10:00 PM", "3/4/25"],
+        ["31.03.25", "03.02.25", "04.03.25"],
+        ["March 31, 2025", "February 3, 2025", "March 4, 2025"],
+        ["31-Mar-25", "3-Feb-25", "4-Mar-25"],
+        ["Mar 2025", "Feb 2025", "Mar 2025"],
+        [datetime.date(2025, 3, 31), datetime.datetime(2025, 2, 3, 10), datetime.datetime(2025, 3, 4)],
+    ],
+)
+def test_dates_are_grouped_by_month_in_order(cells):
+    assert grouped(cells) == (["2025-02", "2025-03"], ["2025-03", "2025-02", "2025-03"])
+
+
+def test_dates_that_can_be_read_two_ways_are_refused():
+    with pytest.raises(InputError, match="01/02/2025, could have the day or the month first"):
+        grouped(["01/02/2025", "03/04/2025"])
+
+
+def test_numbers_are_in_order_names_by_size_and_versions_are_no_dates():
+    assert grouped([10, "5.0", None, 5, "4,0"])[0] == ["4", "5", "10", "(blank)"]
+    assert grouped(["Mug", " Kettle", "Kettle "])[0] == ["Kettle", "Mug"]
+    assert grouped(["1.2.10", "1.2.11"])[0] == ["1.2.10", "1.2.11"]
+    groups, each = grouped([f"item {number}" for number in range(70)])
+    assert (len(groups), each.count(groups[-1])) == (61, 10)
+
+
+def test_a_summary_forgets_rare_topics_and_keeps_counting_common_ones(monkeypatch):
+    monkeypatch.setattr(summary, "_MOST_TOPICS", 10)
+    counted = summary.Summary(["negative", "positive"], Topics(), quoting=False, grouping=None, repeats_texts=False)
+    for row in range(100):
+        for aspect in ("soup", f"dish {row}"):
+            counted.add(Prediction(row=row, aspect=aspect, status="ok", sentiment="positive"), "", "")
+    assert len(counted.ranked()) <= 10
+    assert (counted.ranked()[0].name, counted.ranked()[0].tally.reviews, counted.forgot) == ("soup", 100, True)
