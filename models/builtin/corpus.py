@@ -1,0 +1,82 @@
+"""What `builtin` learns from: MAMS, DMASTE and TSA-MD, varied afresh in each epoch."""
+
+import random
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from ..data.formats import open_source
+from ..data.reading import read_examples
+from ..data.table import Reading
+from ..examples import MarkedText, marked_texts
+from . import dmaste
+
+DOMAINS = ("beauty", "electronics", "fashion", "home")
+SEMEVAL_TESTS = {"Restaurants": "semeval14/Restaurants_Test_Gold.xml", "Laptops": "semeval14/Laptops_Test_Gold.xml"}
+
+# Four in five of DMASTE's terms are positive, and nearly half of MAMS's are neutral.
+_PRODUCT_WEIGHTS = {"negative": 2.5, "neutral": 0.7, "positive": 1.0}
+_MAMS_WEIGHTS = {"negative": 1.0, "neutral": 0.5, "positive": 1.0}
+_CONTRAST = re.compile(r"(?<=\s)(?:but|however|although|though)\b,?\s+|(?<=;)\s+", re.IGNORECASE)
+
+
+class Corpus:
+    """`data` holds mams/, dmaste/, tsa-md/ and semeval14/. The last is read only to leave its test sentences out."""
+
+    def __init__(self, data: Path, held_out: str) -> None:
+        tests = (open_source(data / name, Reading(texts_only=True)) for name in SEMEVAL_TESTS.values())
+        banned = {_letters(record.text) for source in tests for record in source}
+
+        def allowed(name: str) -> list[MarkedText]:
+            return [one for one in marked_texts(read_examples(data / name)) if _letters(one.text) not in banned]
+
+        def reviews(domain: str, part: str) -> list[dmaste.Review]:
+            return dmaste.read_reviews(data / "dmaste" / domain / f"{part}.txt")
+
+        self._mams, self._open = allowed("mams/atsa/train.xml"), allowed("tsa-md/TSA-MD.train.json")
+        self._reviews = [
+            review
+            for domain in DOMAINS
+            if domain != held_out
+            for review in reviews(domain, "train")
+            if not any(_letters(review.spelling(sentence)) in banned for sentence in review.sentences())
+        ]
+        self._nouns = dmaste.product_nouns(self._reviews)
+        self.development = {
+            held_out: [dmaste.marked(one, tidy=True) for part in ("train", "dev") for one in reviews(held_out, part)],
+            "mams": allowed("mams/atsa/val.xml"),
+        }
+
+    def counts(self) -> dict[str, int]:
+        return {"MAMS": len(self._mams), "DMASTE": len(self._reviews), "TSA-MD": len(self._open)}
+
+    def epoch(self, draw: random.Random) -> Iterator[MarkedText]:
+        for sentence in self._mams:
+            # All its sentences hold differing labels. Read whole every time, they would teach that terms always differ.
+            for part in _clauses(sentence) if draw.random() < 0.5 else [sentence]:
+                yield _weighted(part, _MAMS_WEIGHTS)
+        for review in self._reviews:
+            tidy = draw.random() < 0.7
+            for span in review.sentences() if draw.random() < 0.35 else [None]:
+                yield _weighted(dmaste.marked(review, span, self._nouns, tidy), _PRODUCT_WEIGHTS)
+        for sentence in self._open:
+            yield _weighted(sentence, _PRODUCT_WEIGHTS)
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def _weighted(one: MarkedText, weights: dict[str, float]) -> MarkedText:
+    return MarkedText(one.text, [mark._replace(weight=weights.get(mark.label or "", 0.0)) for mark in one.marks])
+
+
+def _clauses(sentence: MarkedText) -> Iterator[MarkedText]:
+    """The parts between words such as "but" that hold a term."""
+    edges = [(0, 0), *(match.span() for match in _CONTRAST.finditer(sentence.text)), (len(sentence.text), 0)]
+    for (_, first), (last, _) in pairwise(edges):
+        inside = [mark for mark in sentence.marks if first <= mark.start and mark.end <= last]
+        if marks := [mark._replace(start=mark.start - first, end=mark.end - first) for mark in inside]:
+            clause = sentence.text[first:last].rstrip(" ,;")
+            yield MarkedText(clause[0].upper() + clause[1:] + "." * clause[-1].isalnum(), marks)

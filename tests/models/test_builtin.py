@@ -1,0 +1,138 @@
+"""The recipe of `builtin`, on a tiny encoder and a few model-written texts in each data set's format."""
+
+import json
+import random
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from absacap_models import InputError, load
+from absacap_models.builtin import dmaste, training
+from absacap_models.builtin.__main__ import main as builtin_main
+from absacap_models.builtin.corpus import DOMAINS, SEMEVAL_TESTS, Corpus
+from absacap_models.builtin.low_rank import adapt
+from absacap_models.builtin.recipe import Recipe
+from absacap_models.cli import main
+from absacap_models.inference.scoring import score
+from absacap_models.networks.batches import collate
+from safetensors.torch import load_file
+
+from .support import reviews, term, write_xml
+
+TESTED = reviews(2, 0)  # Also the first of MAMS's
+REVIEW = "The {} case isn 't good . It came with a cable . Nice cable !####"
+TRIPLETS = "[([1, 2], [3, 5], 'NEG'), ([14], [13], 'POS'), ([-1], [8], 'POS')]####Domain\n"
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for name in ("mams/atsa", "semeval14", "tsa-md", *(f"dmaste/{domain}" for domain in DOMAINS)):
+        (folder / name).mkdir(parents=True)
+    write_xml(folder / "mams/atsa/train.xml", reviews(6, 0))
+    write_xml(folder / "mams/atsa/val.xml", reviews(3, 1))
+    for name in SEMEVAL_TESTS.values():
+        write_xml(folder / name, [replace(one, text=one.text.upper().rstrip(".")) for one in TESTED])
+    target = {"text": "staff", "location": {"begin": 5, "end": 10}, "sentiment": "positive"}
+    (folder / "tsa-md/TSA-MD.train.json").write_text(json.dumps([{"text": "Kind staff", "targets": [target]}]))
+    for domain in DOMAINS:
+        for part in ("train", "dev", "test"):
+            (folder / "dmaste" / domain / f"{part}.txt").write_text(REVIEW.format(f"{domain}{part}") + TRIPLETS)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def recipe(inputs):
+    return Recipe(encoder=str(inputs / "roberta"), frozen_layers=0, rank=2, batch_tokens=256, learning_rate=0.5)
+
+
+@pytest.fixture(scope="module")
+def made(data, recipe, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("made")
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in vars(recipe).items()]
+    builtin_main(["train", f"--data={data}", f"--work={folder}", f"--out={folder / 'saved'}", *options])
+    return folder
+
+
+def test_it_learns_from_no_test_sentence_and_no_held_out_review(data):
+    corpus = Corpus(data, held_out="home")
+    assert corpus.counts() == {"MAMS": 4, "DMASTE": 3, "TSA-MD": 1}
+    learned = " ".join(one.text for seed in range(5) for one in corpus.epoch(random.Random(seed)))
+    assert {domain for domain in DOMAINS if f"{domain}train" in learned} == set(DOMAINS) - {"home"}
+    assert not any(part in learned for part in ("dev", "test", *(one.text for one in TESTED)))
+    assert [one.text.split()[1] for one in corpus.development["home"]] == ["hometrain", "homedev"]
+
+
+def test_every_variation_of_a_text_keeps_its_terms_in_place(data):
+    corpus, terms = Corpus(data, held_out="home"), {one.aspect for one in reviews(6, 0)}
+    terms |= {"staff", "cable", *(f"{domain}train case" for domain in DOMAINS)}
+    texts = [one for seed in range(10) for one in corpus.epoch(random.Random(seed))]
+    assert {one.text[mark.start : mark.end] for one in texts for mark in one.marks} <= terms
+
+
+def test_a_noun_in_a_sentence_without_an_opinion_is_neutral(saved):
+    triplets = "[([1], [3], 'NEG'), ([13], [12], 'POS')]\n"
+    [review] = dmaste.read_reviews(saved(f"The case is bad . We didn 't try the cable . Nice strap !####{triplets}"))
+    text, marks = dmaste.marked(review, nouns={"cable", "case"}, tidy=True)
+    assert text == "The case is bad. We didn't try the cable. Nice strap!"
+    assert [(text[mark.start : mark.end], mark.label, mark.is_term) for mark in marks] == [
+        ("case", "negative", True),
+        ("strap", "positive", True),
+        ("cable", "neutral", False),
+    ]
+
+
+def test_the_saved_change_scores_as_the_network_that_was_trained(made, recipe):
+    network, tokenizer = training.untrained(recipe)
+    adapt(network.encoder.transformer, recipe.rank, recipe.frozen_layers, torch.float32)
+    changes = load_file(made / "saved/changes.safetensors")
+    assert all(weight.any() for name, weight in changes.items() if name.endswith(".up"))
+    assert not network.load_state_dict(changes, strict=False).unexpected_keys
+    encoded = [tokenizer.encode(term("The [soup] was tasty"))]
+    want = network.eval()(**collate(encoded)).scores.detach()
+    torch.testing.assert_close(score(load(made / "saved")._network, encoded), want, rtol=1e-4, atol=1e-5)
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(made, data, recipe, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    corpus, checkpoint = Corpus(data, recipe.held_out), tmp_path / "checkpoint.pt"
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "_STEPS_PER_SAVE", 2)
+        patch.setattr(training._log, "info", interrupt)
+        training.train(recipe, corpus, checkpoint)
+    with pytest.raises(InputError, match="do not continue that run"):
+        training.train(replace(recipe, seed=1), corpus, checkpoint)
+    got, want = training.train(recipe, corpus, checkpoint), torch.load(made / "checkpoint.pt")
+    torch.testing.assert_close(got["weights"], want["weights"], rtol=1e-3, atol=1e-4)
+
+
+def test_a_model_trained_from_it_is_whole_by_itself(made, inputs, tmp_path):
+    command = ["train", f"--from={made}/saved", f"--train={inputs}/test.xml", f"--out={tmp_path}", "--epochs=1"]
+    assert main([*command, "--set=learning_rate=1e-12"]) == 0
+    assert "base" not in json.loads((tmp_path / "config.json").read_text())
+    [got], [want] = (load(folder).predict(["Tasty soup"], ["soup"]) for folder in (tmp_path, made / "saved"))
+    assert got.scores == pytest.approx(want.scores, abs=1e-5)
+
+
+def test_another_encoder_than_the_one_it_was_trained_on_is_refused(made, inputs, tmp_path, monkeypatch):
+    other = shutil.copytree(inputs / "roberta", tmp_path / "other")
+    shutil.copy(inputs / "bert/model.safetensors", other)
+    monkeypatch.setattr("absacap_models.builtin.loading.fetch_encoder", lambda *_: other)
+    with pytest.raises(InputError, match="not the file that builtin was trained on"):
+        load(made / "saved")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_measuring_command_keeps_the_rows_of_earlier_runs(made, data, inputs, tmp_path):
+    for name in ("Restaurants_Train_v2.xml", "Laptop_Train_v2.xml"):
+        write_xml(data / "semeval14" / name, reviews(4, 7))
+    options = f"--data={data}", f"--work={tmp_path}", f"--out={tmp_path}/scores.json", f"--model={made}/saved"
+    builtin_main(["measure", "no-labels", *options])
+    builtin_main(["measure", "few-labels", "all-labels", f"--encoder={inputs}/bert", *options])
+    rows = json.loads((tmp_path / "scores.json").read_text())
+    assert (rows["no-labels"]["Laptops"]["examples"], rows["no-labels"]["beauty"]["examples"]) == (4, 2)
+    assert [rows[row]["Restaurants"][0]["examples"] for row in ("few-labels", "all-labels")] == [4, 4]
