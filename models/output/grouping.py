@@ -1,9 +1,10 @@
 """`--by COLUMN`: which group each row is in. Dates are grouped by month."""
 
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +15,8 @@ BLANK, OTHERS = "(blank)", "(all others)"
 _SHOWN, _MOST_VALUES = 60, 200_000
 _TIME = re.compile(r"(?:T|,?\s+)\d\d?:\d\d.*")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_WHOLE = re.compile(r"\d+(?:[.,]00?|(?:[.,]\d+)?[eE]\+\d\d)")  # Not 007, nor 1,000
+_DATE_NAME, _TIME_NAME = re.compile("(?<!up)date", re.IGNORECASE), re.compile("date|time|created", re.IGNORECASE)
 _DATES = [
     form.replace("YEAR", year).replace("MONTH", month)
     for form in (
@@ -34,26 +37,46 @@ class Grouping:
         self._group_of: dict[str, str] = {}
 
     def see(self, cell: Any) -> None:
-        self._values[_value(cell)] += 1
+        self._values[self._value(cell)] += 1
         if len(self._values) > _MOST_VALUES:
             raise InputError(f"--by: {self.name!r:.40} has over {_MOST_VALUES:,} values; choose a column with fewer")
 
     def settle(self) -> None:
-        months = self._months()
-        sizes = Counter[str]()
-        for value, count in self._values.items():
-            sizes[months.get(value, value)] += count
+        months, sizes = self._months(), Counter[str]()
+        names: dict[str, str] = {}  # By value
+        spellings: dict[str, str] = {}  # Of values that differ only in case or a full stop, the commonest
+        for value, count in self._values.most_common():
+            names[value] = months.get(value) or spellings.setdefault(value.casefold().rstrip("."), value)
+            sizes[names[value]] += count
         self.groups = [name for name, _ in sizes.most_common() if name != BLANK][:_SHOWN]
+        numbers = {name: float(name.replace(",", ".")) for name in self.groups if _NUMBER.fullmatch(name)}
         if months:
             self.groups.sort()
-        elif all(map(_NUMBER.fullmatch, self.groups)):
-            self.groups.sort(key=lambda name: float(name.replace(",", ".")))
+        elif 2 * len(numbers) > len(self.groups):
+            self.groups.sort(key=lambda name: numbers.get(name, float("inf")))
         shown = {*self.groups, BLANK}
         self.groups += [OTHERS] * bool(sizes.keys() - shown) + [BLANK] * (BLANK in sizes)
-        self._group_of = {value: name for value in self._values if (name := months.get(value, value)) in shown}
+        self._group_of = {value: name for value, name in names.items() if name in shown}
 
     def of(self, cell: Any) -> str:
-        return self._group_of.get(_value(cell), OTHERS)
+        return self._group_of.get(self._value(cell), OTHERS)
+
+    def _value(self, cell: Any) -> str:
+        """Without a time of day, and with 5.0 stars as 5."""
+        text = " ".join(unicodedata.normalize("NFKC", as_text(cell)[:80]).split())
+        if _WHOLE.fullmatch(text) and (number := whole_number(text)) is not None:
+            text = str(number)
+        return self._numbered_day(text) or _without_time(text) or BLANK
+
+    def _numbered_day(self, text: str) -> str | None:
+        """Only the column's name tells a spreadsheet's count of days, or Unix time, from any other number."""
+        if not (_NUMBER.fullmatch(text) and _TIME_NAME.search(self.name)):
+            return None
+        number = float(text.replace(",", "."))
+        if 30_000 < number < 60_000 and _DATE_NAME.search(self.name):
+            return str((datetime(1899, 12, 30) + timedelta(days=number)).date())
+        seconds = number / 1000 if number > 1e11 else number
+        return str((datetime(1970, 1, 1) + timedelta(seconds=seconds)).date()) if 5e8 < seconds < 3e9 else None
 
     def _months(self) -> dict[str, str]:
         """By value, if most are dates. The whole column tells whether 03/04/2025 is in March or April."""
@@ -69,13 +92,6 @@ class Grouping:
                 "write them as 2025-03-31"
             )
         return best
-
-
-def _value(cell: Any) -> str:
-    """Without a time of day, and with 5.0 stars as 5."""
-    text = " ".join(as_text(cell)[:80].split())
-    number = whole_number(text) if re.fullmatch(r"\d+[.,]0", text) else None
-    return str(number) if number is not None else _without_time(text) or BLANK
 
 
 @lru_cache(maxsize=4096)

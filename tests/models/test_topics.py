@@ -36,8 +36,8 @@ def test_topics_of_the_wrong_kind_are_refused(groups):
         Topics(groups)
 
 
-def grouped(cells):
-    grouping = Grouping("column")
+def grouped(cells, name="Review date"):
+    grouping = Grouping(name)
     for cell in cells:
         grouping.see(cell)
     grouping.settle()
@@ -53,6 +53,8 @@ def grouped(cells):
         ["31.03.25", "03.02.25", "04.03.25"],
         ["March 31, 2025", "February 3, 2025", "March 4, 2025"],
         ["31-Mar-25", "3-Feb-25", "4-Mar-25"],
+        ["45747", 45691.5, 45720],
+        [1743415200, "1738576800", 1741080600000],
         ["Mar 2025", "Feb 2025", "Mar 2025"],
         [datetime.date(2025, 3, 31), datetime.datetime(2025, 2, 3, 10), datetime.datetime(2025, 3, 4)],
     ],
@@ -67,8 +69,9 @@ def test_dates_that_can_be_read_two_ways_are_refused():
 
 
 def test_numbers_are_in_order_names_by_size_and_versions_are_no_dates():
-    assert grouped([10, "5.0", None, 5, "4,0"])[0] == ["4", "5", "10", "(blank)"]
-    assert grouped(["Mug", " Kettle", "Kettle "])[0] == ["Kettle", "Mug"]
+    assert grouped(["n/a", 10, "5.0", None, "５", "4,0", "4E+00"])[0] == ["4", "5", "10", "n/a", "(blank)"]
+    assert grouped(["Mug", "CAFÉ", " Café", "Cafe\u0301 ", "café."]) == (["Café", "Mug"], ["Mug", *["Café"] * 4])
+    assert grouped([45747, 1743415200, "007"], "shop")[0] == ["007", "45747", "1743415200"]
     assert grouped(["1.2.10", "1.2.11"])[0] == ["1.2.10", "1.2.11"]
     groups, each = grouped([f"item {number}" for number in range(70)])
     assert (len(groups), each.count(groups[-1])) == (61, 10)
