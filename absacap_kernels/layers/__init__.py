@@ -3,7 +3,21 @@
 from ..core.modes import is_concrete
 from .dropout import dropout
 from .fusing import could_be_fused, is_fused
+from .gelu import gelu
 from .linear import linear
+from .packed import PackedAbascapHeads, PackedBertLayer, PackedLinear, why_no_packing
 from .recurrence import recurrence
 
-__all__ = ["could_be_fused", "dropout", "is_concrete", "is_fused", "linear", "recurrence"]
+__all__ = [
+    "PackedAbascapHeads",
+    "PackedBertLayer",
+    "PackedLinear",
+    "could_be_fused",
+    "dropout",
+    "gelu",
+    "is_concrete",
+    "is_fused",
+    "linear",
+    "recurrence",
+    "why_no_packing",
+]

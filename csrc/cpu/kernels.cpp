@@ -1,6 +1,9 @@
 // Every kernel. Compiled once per instruction set, into the namespace that the macro ISA names.
 #include "ops/dense_routing.h"
 #include "layers/dropout.h"
+#include "layers/gelu.h"
+#include "layers/prepared/abascap_heads.h"
+#include "layers/prepared/bert_layer.h"
 #include "ops/dual_routing.h"
 #include "ops/dynamic_routing.h"
 #include "ops/guided_routing.h"
@@ -43,6 +46,11 @@ Kernel find_kernel(std::string_view name) {
       {"recurrence_forward", recurrence_forward},
       {"recurrence_backward", recurrence_backward},
       {"dropout", dropout},
+      {"gelu_forward", gelu_forward},
+      {"gelu_backward", gelu_backward},
+      {"packed_linear", packed_linear},
+      {"bert_layer", bert_layer},
+      {"abascap_heads", abascap_heads},
   };
   for (const auto& [known, kernel] : kernels) {
     if (known == name) return kernel;

@@ -4,7 +4,7 @@ Deng et al. 2021, "Attention Capsule Network for Aspect-Level Sentiment Classifi
 Equation numbers are the paper's. B batch, n tokens, m tokens of the aspect, d embedding width, N heads.
 """
 
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,7 @@ from .base import Evidence, Network, Output
 from .batches import Tokens
 from .encoders import WordVectors
 from .layers import Convolution, Linear, Lstm
+from .prepared import PreparedHeads
 from .sequences import length_mask, take
 
 NGRAMS = (2, 3, 4)
@@ -87,12 +88,15 @@ class Abascap(Network):
     def shares_sentences(self) -> bool:
         return isinstance(self.encoder, WordVectors)
 
-    def primary_capsules(self, tokens: Tokens) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """[B, 4N, K]; the queries and keys of local attention; and which tokens are local."""
+    @cached_property
+    def _prepared(self) -> PreparedHeads:
+        return PreparedHeads()
+
+    def attend(self, states: Tensor, tokens: Tokens) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The pooled heads [B, 4N, head width]; the queries and keys of local attention; and which tokens are local."""
         settings, backend = self.settings, self.backend
 
         # Embedding: S is [B, n, d]. T is [B, m, d]: the term's rows of S, or the category's words.
-        states = self.dropout(self.encoder(tokens))
         target = tokens[self.task.aspect_part]
         sentence, aspect, lengths = take(states, tokens["sentence"]), take(states, target), tokens["sentence"]["length"]
 
@@ -112,14 +116,17 @@ class Abascap(Network):
         queries, in_aspect = self.aspect_lstm(aspect, target["length"]), length_mask(aspect, target["length"])
         q, k, v = self.local_projections(queries, in_aspect, sentence, local)
         heads.append(pooled_attention(q, k, v, target["length"], lengths, context=context, backend=backend))
+        return torch.cat(heads, dim=1), q, k, local
 
-        # Primary capsules, one per head (eq. 17–19): [B, 4N, K]. From here on, never in half precision.
-        primary = squash(self.primary(self.dropout(torch.cat(heads, dim=1))).to(self.dtype), c=0.5, backend=backend)
-        return primary, q, k, local
+    def primary_capsules(self, heads: Tensor) -> Tensor:
+        """One per head (eq. 17–19): [B, 4N, K]. From here on, never in half precision."""
+        return squash(self.primary(self.dropout(heads)).to(self.primary.weight.dtype), c=0.5, backend=self.backend)
 
     def forward(self, tokens: Tokens, labels: Tensor | None = None) -> Output:
         settings, backend = self.settings, self.backend
-        primary = self.primary_capsules(tokens)[0]
+        states = self.dropout(self.encoder(tokens))
+        heads = self._prepared(self, states, tokens)  # The same as `attend` gives, in prediction on the CPU
+        primary = self.primary_capsules(self.attend(states, tokens)[0] if heads is None else heads)
 
         if not settings.class_capsules:
             logits = self.mlp(primary).to(self.dtype)
@@ -133,7 +140,8 @@ class Abascap(Network):
         return Output(loss=loss, scores=torch.linalg.vector_norm(classes, dim=-1))
 
     def evidence(self, tokens: Tokens) -> Evidence:
-        settings, (primary, q, k, local) = self.settings, self.primary_capsules(tokens)
+        heads, q, k, local = self.attend(self.dropout(self.encoder(tokens)), tokens)
+        settings, primary = self.settings, self.primary_capsules(heads)
         # A masked key has logit 0, and so still takes weight. Averaged over the heads and the aspect's tokens.
         attention = (q @ (k * local[..., None]).mT / q.shape[-1] ** 0.5).softmax(3).mean((0, 1, 2))
         couplings = None

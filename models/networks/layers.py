@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 
-from absacap_kernels.layers import could_be_fused, dropout, is_fused, linear, recurrence
+from absacap_kernels.layers import could_be_fused, dropout, gelu, is_fused, linear, recurrence
 
 
 class Layer:
@@ -73,7 +73,10 @@ class Dropout(Layer, nn.Dropout):
 
 
 class FusedLayers(TorchFunctionMode):
-    """Serves the linear layers and dropout of modules that are not ours, while it is entered, in this thread alone."""
+    """Serves the linear layers, GELU and dropout of modules that are not ours, while entered, in this thread alone.
+
+    A `mask` of the real tokens is for encoders in which padding reaches no real token, and every token sees one.
+    """
 
     def __init__(self, backend: str, mask: Tensor | None) -> None:
         super().__init__()
@@ -86,7 +89,21 @@ class FusedLayers(TorchFunctionMode):
             return self._linear(*args, **kwargs or {})
         if func is F.dropout:
             return _dropout(self._backend, *args, **kwargs or {})
+        if func is F.gelu and kwargs in (None, {}, {"approximate": "none"}) and is_fused(args[0], self._backend):
+            return gelu(args[0])
+        if func is F.scaled_dot_product_attention and self._mask is not None:
+            return self._attention(*args, **kwargs or {})
         return func(*args, **kwargs or {})
+
+    def _attention(self, q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+        """With dropout, torch's is not fused either, and spends a third of its time on drawing random numbers."""
+        p, mask, scale = options.get("dropout_p"), options.get("attn_mask"), options.get("scale")
+        if not (p and scale) or options.get("is_causal") or (mask is not None and mask.dtype is not torch.bool):
+            return F.scaled_dot_product_attention(q, k, v, **options)
+        logits = (q @ k.mT).mul_(scale)
+        if mask is not None:
+            logits.add_(logits.new_zeros(mask.shape).masked_fill_(~mask, -torch.inf))
+        return _dropout(self._backend, logits.softmax(-1), p) @ v
 
     def _linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if input.dim() == 3 and weight.dim() == 2 and is_fused(input, self._backend):

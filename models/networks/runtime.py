@@ -76,7 +76,7 @@ def set_precision(network: torch.nn.Module, precision: str) -> str | None:
         encoder.precision = precision
         if precision != "float32":
             named = None if encoder.backend in ("auto", "cpu") else 'it needs the back end "auto" or "cpu"'
-            reason = reason or named or why_unprepared(encoder.transformer)
+            reason = reason or named or why_unprepared(encoder.transformer, precision)
     return f"{precision} is not used, since {reason}; scoring in float32" if reason and precision != "float32" else None
 
 

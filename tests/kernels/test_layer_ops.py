@@ -10,6 +10,7 @@ from torch.func import functional_call
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from absacap_kernels.layers.dropout import dropout
+from absacap_kernels.layers.gelu import gelu
 from absacap_kernels.layers.linear import linear
 from absacap_kernels.layers.recurrence import recurrence
 
@@ -209,6 +210,16 @@ def test_a_wrong_shape_is_named(layer):
     for name, tensor in inputs.items():
         with pytest.raises(ValueError, match=f"^{name} has shape"):
             function(layer, "cpu")(**inputs | {name: tensor[None, None]})
+
+
+@each_target
+@pytest.mark.parametrize("count", [1, 37, 70_001])
+def test_gelu_and_its_slope_at_every_size_of_input(target, count):
+    x = torch.cat([torch.tensor([0, -1e-30, 1e30, -1e30, torch.nan]), torch.linspace(-9, 9, count)])
+    with threads(3), fresh_memory_is_nan():
+        got = differentiate(partial(gelu, backend=target.backend), {"x": x}, ["x"])
+    want = differentiate(lambda x: F.gelu(x.double()).float(), {"x": x}, ["x"])
+    torch.testing.assert_close(got, want, rtol=1e-6, atol=2e-6, equal_nan=True)
 
 
 @each_target

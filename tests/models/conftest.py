@@ -70,9 +70,9 @@ def saved(tmp_path):
 def tagger(inputs, tmp_path_factory):
     """A tiny model that has learned to find the aspects of `reviews`."""
     out = tmp_path_factory.mktemp("tagger") / "finder"
-    command = train_command(inputs, out, "capsnet-joint", encoder=inputs / "bert", epochs=3)
+    command = train_command(inputs, out, "capsnet-joint", encoder=inputs / "bert", epochs=6)
     with threads(1):
-        assert main([*command, "--set=learning_rate=0.04", "--set=batch_size=2"]) == 0
+        assert main([*command, "--set=learning_rate=0.04", "--set=batch_size=4"]) == 0
     return out
 
 

@@ -97,6 +97,7 @@ def test_fused_and_reference_agree_in_loss_and_every_gradient(case, build, monke
     want_loss, want = run("reference")
     assert not launched
     layers = {"linear", "dropout"} | ({"recurrence"} if case.model == "abascap" or case.encoder == "glove" else set())
+    layers |= set() if case.encoder == "glove" else {"gelu"}
     loss, got = run("cpu")
     if case.model == "abascap" and case.task == "atsa" and case.configuration != "without-lcm":
         layers.add("local_context_mask")
@@ -291,7 +292,8 @@ def test_abascaps_evidence_gives_its_scores(case, build):
     evidence = network.evidence(tokens)
     assert evidence.head_couplings.shape == (3, 8, 3)
     torch.testing.assert_close(evidence.head_couplings[0], torch.full((8, 3), 1 / 3))
-    votes = prediction_vectors(network.primary_capsules(tokens)[0], network.w_in, network.w_out)[0]
+    primary = network.primary_capsules(network.attend(network.encoder(tokens), tokens)[0])
+    votes = prediction_vectors(primary, network.w_in, network.w_out)[0]
     s = (evidence.head_couplings[-1, ..., None] * votes).sum(0)
     torch.testing.assert_close(squash(s, c=0.5).norm(dim=1), network(tokens).scores[0], rtol=1e-4, atol=1e-6)
 

@@ -9,11 +9,11 @@ import pytest
 from absacap_models import InputError, load
 from absacap_models.cli import main
 from absacap_models.inference import scoring
-from absacap_models.networks.prepared.products import has_onednn
 
 from .support import FORMAT_1
+from .test_prepared import needs_int8
 
-pytestmark = pytest.mark.skipif(not has_onednn(), reason="int8 is for x86-64")
+pytestmark = needs_int8
 BERT, TEXT = FORMAT_1 / "capsnet-bert", "The soup was fresh, but the service was slow."
 
 

@@ -128,7 +128,9 @@ def test_a_damaged_checkpoint_is_not_resumed(inputs, tmp_path, monkeypatch, erro
 )
 def test_a_pickled_predictor_scores_as_the_original(folder):
     model, question = load(folder), (["[SEP] </s> soup <s> 汤很好喝"], ["soup"])
-    assert pickle.loads(pickle.dumps(model)).predict(*question) == model.predict(*question)
+    [got], [want] = pickle.loads(pickle.dumps(model)).predict(*question), model.predict(*question)
+    assert (type(got), got.start, got.end, got.sentiment) == (type(want), want.start, want.end, want.sentiment)
+    assert got.scores == pytest.approx(want.scores, abs=1e-6)  # torch's products round by where their weights lie.
 
 
 @pytest.mark.parametrize(
@@ -151,10 +153,10 @@ def test_special_tokens_in_a_review_are_text(inputs, name):
 
 def test_a_back_end_that_lacks_one_of_the_models_ops_is_refused_at_once(monkeypatch):
     def refuse(*_, backend, **__):
-        raise RuntimeError(f"{backend} has no pooled_attention")
+        raise RuntimeError(f"{backend} has no dual_routing")
 
-    monkeypatch.setattr(abascap, "pooled_attention", refuse)
-    with pytest.raises(InputError, match="cannot serve this model: cpu has no pooled_attention"):
+    monkeypatch.setattr(abascap, "dual_routing", refuse)
+    with pytest.raises(InputError, match="cannot serve this model: cpu has no dual_routing"):
         load(FORMAT_1 / "abascap-glove", backend="cpu")
     with pytest.raises(InputError, match="cuda"):
         load(FORMAT_1 / "capsnet-bert", backend="cuda")

@@ -102,3 +102,7 @@ TARGETS = [
         marks=_ON_GPU,
     ),
 ]
+
+each_cpu_target = pytest.mark.parametrize(
+    "target", [pytest.param(t, id=t.name, marks=t.marks) for t in TARGETS if t.backend == "cpu"], indirect=True
+)

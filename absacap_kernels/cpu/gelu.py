@@ -1,0 +1,4 @@
+from . import native
+
+forward = native.Kernel("gelu_forward")
+backward = native.Kernel("gelu_backward")
