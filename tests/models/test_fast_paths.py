@@ -2,17 +2,21 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from absacap_models.inference.scoring import score
 from absacap_models.networks.batches import collate
-from absacap_models.networks.layers import Layer
+from absacap_models.networks.layers import FusedLayers, Layer
 from absacap_models.training.trainer import fit, training_arguments
 
+from absacap_kernels.layers import dropout
+from bench.models import precision, prediction
 from bench.models.__main__ import main as benchmark
 from bench.models.plain import PLAIN, WITH_FUSED_ROUTING
 from bench.models.training import Loop
 
-from .support import encoder_argument, reviews, term
+from .support import FORMAT_1, encoder_argument, reviews, term
 from .test_networks import TERMS, Case, build, examples_for, over  # noqa: F401
+from .test_prepared import needs_int8
 
 
 @over([Case(model, encoder) for model in PLAIN for encoder in ("glove", "bert")])
@@ -75,15 +79,31 @@ def test_an_encoder_with_checkpointing_has_the_right_gradients(build, reentrant)
 
 def test_an_encoder_may_feed_its_tokens_forward_in_chunks(build):  # noqa: F811
     network, tokenizer = build(Case("capsnet", "bert"))
-    encoded = [tokenizer.encode(example) for example in TERMS]
-    want = score(network, encoded)
+    batch = collate([tokenizer.encode(example) for example in TERMS])
+    want = network(**batch).scores
     network.encoder.transformer.encoder.layer[0].chunk_size_feed_forward = 1
-    torch.testing.assert_close(score(network, encoded), want)
+    torch.testing.assert_close(network(**batch).scores, want)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_attention_in_training_is_torchs_with_our_dropout(padded):
+    q, k, v = torch.randn(3, 2, 4, 6, 5, requires_grad=True)
+    real = torch.arange(6) < torch.tensor([[6], [3 if padded else 6]])
+    options = {"attn_mask": real[:, None, None] if padded else None, "scale": 0.7}
+    torch.manual_seed(0)
+    with FusedLayers("auto", real):
+        got = F.scaled_dot_product_attention(q, k, v, dropout_p=0.3, **options)
+    torch.manual_seed(0)
+    weights = F.scaled_dot_product_attention(q, k, torch.eye(6).expand(2, 4, 6, 6), **options)
+    want = dropout(weights, p=0.3) @ v
+    torch.testing.assert_close(got, want)
+    torch.testing.assert_close(*(torch.autograd.grad(one.square().sum(), (q, k, v)) for one in (got, want)))
 
 
 def test_nothing_outside_the_encoder_is_patched(build):  # noqa: F811
     network, tokenizer = build(Case("capsnet", "bert"))
     score(network, [tokenizer.encode(TERMS[1])])
+    network(**collate([tokenizer.encode(TERMS[1])]))
     layer = next(layer for layer in network.encoder.modules() if isinstance(layer, torch.nn.Linear))
     assert "Addmm" in layer(torch.ones(1, 1, layer.in_features)).grad_fn.next_functions[0][0].name()
 
@@ -101,3 +121,22 @@ def test_the_benchmark_times_every_contender(inputs, capsys, monkeypatch, model,
     rows = {row.split("|")[1].strip(): row.count("×") for row in capsys.readouterr().out.splitlines()[4:]}
     unshared = {"absacap, a forward per aspect": 1} if encoder == "glove" else {}
     assert rows == {"absacap": 2, "plain": 2, "plain, with fused routing": 2, **unshared}
+
+
+@needs_int8
+@pytest.mark.slow
+def test_the_benchmark_of_prediction_times_every_contender(inputs, capsys, monkeypatch):
+    monkeypatch.setattr(prediction, "keep_freed_memory", lambda: None)
+    assert prediction.main([str(FORMAT_1 / "capsnet-bert"), str(inputs / "test.xml"), "--batches=2"]) == 0
+    rows = capsys.readouterr().out.splitlines()[4:]
+    assert [row.count("×") for row in rows] == [2] * 10
+    assert sum(row.startswith("| ONNX Runtime") for row in rows) == 4
+
+
+@needs_int8
+def test_the_benchmark_of_int8_tells_the_precisions_apart(inputs, capsys):
+    assert precision.main([str(FORMAT_1 / "capsnet-bert"), str(inputs / "test.xml")]) == 0
+    exact, rough = ([cell.strip() for cell in row.split("|")] for row in capsys.readouterr().out.splitlines()[-2:])
+    assert (exact[1], rough[1]) == ("float32", "int8")
+    assert float(exact[6]) == 0 < float(rough[6]) < 0.1
+    assert float(rough[7]) < 1e-5
