@@ -22,15 +22,19 @@ inline StartTeam borrowed_team = nullptr;
 // Always with the full team, since libgomp destroys the threads that a smaller one leaves out.
 template <class F>
 void run_on_team(int threads, Index tasks, F&& run) {
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads)
-#pragma omp for schedule(static, 1) nowait
-  for (Index task = 0; task < tasks; ++task) run(task);
-#else
   std::atomic<Index> next{0};
   auto take_tasks = [&] {
     for (Index task = next++; task < tasks; task = next++) run(task);
   };
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads)
+  if (tasks > threads) {
+    take_tasks();
+  } else {  // each thread gets the same task every time, whose data may still be in its cache
+#pragma omp for schedule(static, 1) nowait
+    for (Index task = 0; task < tasks; ++task) run(task);
+  }
+#else
   if (!borrowed_team) return take_tasks();
   borrowed_team([](void* work) { (*static_cast<decltype(take_tasks)*>(work))(); }, &take_tasks, threads, 0);
 #endif

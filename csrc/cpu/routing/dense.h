@@ -18,6 +18,7 @@ struct Dense {
   // Copies `count` capsules from i on, one sample to a row, with masked capsules as 0.
   void read_p(float* to, Index stride, Samples s, Index i, Index count) const {
     for (Index b = s.first; b < s.first + s.count; ++b, to += stride) {
+      if (p.is_float32()) prefetch(floats_at(p, (b * r.I + i) * K), count * K, count * K);
       read(to, p, (b * r.I + i) * K, count * K);
       clear_masked(r, b, i, count, to, K);
     }

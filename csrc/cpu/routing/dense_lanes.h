@@ -35,9 +35,10 @@ class DenseLanes {
     sweep(sums, [&](Index block, Index begin, Index end, float* sum) {
       for (Index i = begin; i < end; i += kRun) {
         for (Index j = 0; j < J; ++j) {
-          predict(
-              block, i, std::min(kRun, end - i),
-              j, [&](Index at, int, Vec u) __attribute__((always_inline)) { store(sum + at, load(sum + at) + u); });
+          const auto add_up = [&](Index at, int, Vec u) __attribute__((always_inline)) {
+            store(sum + at, load(sum + at) + u);
+          };
+          predict(block, i, std::min(kRun, end - i), j, add_up, [](Index, int) {});
         }
       }
     });
@@ -47,30 +48,21 @@ class DenseLanes {
   void pass(Samples, Index t, const float* keys, float* sums) const {
     const Keys scaled_down = scale_down_keys(keys);
     sweep(sums, [&](Index block, Index begin, Index end, float* sum) {
-      const Buffer u_hat(state * S), coupling(J * S);
-      for (Index i = begin; i < end; ++i) {
-        agree<false>(block, i, scaled_down, nullptr, u_hat, coupling);
-        mix(sum, coupling, u_hat);
+      route<false>(block, begin, end, scaled_down, nullptr, sum, -1, [&](Index i, const float* coupling) {
         if (r_.returns_coupling(t)) write_couplings(block, i, coupling);
-      }
+      });
     });
   }
 
   void pass_backward(Samples, Index t, const float* keys, const float* grad_sums, float* grad_keys) const {
     const Keys scaled_down = scale_down_keys(keys);
     const Buffer grads(blocks_ * state * S), unused(grad_keys ? 0 : s_.count * state);
+    const Index kept = coupling_term(r_, t) * J * S, count = (grad_keys ? 2 : 1) * J * S;
     to_lanes(grads, grad_sums);
     sweep(grad_keys ? grad_keys : unused, [&](Index block, Index begin, Index end, float* sum) {
-      const Buffer u_hat(state * S);
-      for (Index i = begin; i < end; ++i) {
-        float* coupling = weights(block, i) + coupling_term(r_, t) * J * S;
-        if (grad_keys) {
-          agree<true>(block, i, scaled_down, grads + block * state * S, u_hat, coupling);
-          mix(sum, coupling + J * S, u_hat);
-        } else {
-          agree<false>(block, i, scaled_down, nullptr, u_hat, coupling);
-        }
-      }
+      const auto keep = [&](Index i, const float* coupling) { copy(weights(block, i) + kept, coupling, count); };
+      if (grad_keys) route<true>(block, begin, end, scaled_down, grads + block * state * S, sum, kept, keep);
+      if (!grad_keys) route<false>(block, begin, end, scaled_down, nullptr, sum, kept, keep);
     });
   }
 
@@ -92,13 +84,19 @@ class DenseLanes {
           if (grad_weight_) stage_p(staged, block, i, count);
           for (Index j = 0; j < J; ++j) {
             const float* const own_basis = basis + (block * state + j * D) * S;
+            // How far on the next output's weights lie, and the next block's couplings.
+            const Index at = d_.weight_at(j, i), next = j + 1 < J ? d_.weight_at(1, 0) : d_.weight_at(-j, kRun);
+            const Index next_block = (block + 1 < blocks_ ? r_.I : kRun - block * r_.I) * terms_ * J * S;
+            const auto combine_capsules = [&](Index n, auto capsules) __attribute__((always_inline)) {
+              const Index size = capsules * D * K, share = capsules * terms_ * S;
+              prefetch(weights(block, i + n) + j * share, next_block, share);
+              if (block == 0) prefetch(d_.weight + at + n * D * K, next, size);
+              if (block == 0 && grad_weight_) prefetch(grad_weight_ + at + n * D * K, next, size);
+              combine<capsules>(grad_u + n * D * S, weights(block, i + n) + j * S, own_basis, basis_stride);
+            };
             Index n = 0;
-            for (; kRegisters == 32 && n + 2 <= count; n += 2) {
-              combine<2>(grad_u + n * D * S, weights(block, i + n) + j * S, own_basis, basis_stride);
-            }
-            for (; n < count; ++n)
-              combine<1>(grad_u + n * D * S, weights(block, i + n) + j * S, own_basis, basis_stride);
-            const Index at = d_.weight_at(j, i);
+            for (; kRegisters == 32 && n + 2 <= count; n += 2) combine_capsules(n, std::integral_constant<int, 2>{});
+            for (; n < count; ++n) combine_capsules(n, std::integral_constant<int, 1>{});
             if (grad_p_) {
               gemm(K, S, D, {d_.weight + at, 1, K, D * K}, {grad_u, S, D * S}, {grad_inputs, S, K * S},
                    j ? add : assign, count);
@@ -123,7 +121,7 @@ class DenseLanes {
     Buffer lanes, multipliers;  // [blocks, J·D, S], [blocks, S]
   };
 
-  Split split() const { return Split(s_.threads, r_.I, double(blocks_) * S * state * K); }
+  Split split() const { return Split(s_.threads, r_.I, double(blocks_) * S * state * K).balanced(8 * kRun); }
   Index samples_in(Index block) const { return std::min(S, s_.count - block * S); }
   Samples samples_of(Index block) const { return {s_.first + block * S, samples_in(block), 1}; }
   float* inputs(Index block, Index i) const { return inputs_ + (block * r_.I + i) * K * S; }
@@ -166,56 +164,100 @@ class DenseLanes {
     }
   }
 
-  template <int kRows, class F>
-  INLINE void predict_rows(const float* w, const float* x, Index count, Index at, F& take) const {
-    const Index K = this->K, capsule_stride = D * K;
+  template <int kRows, class F, class G>
+  INLINE void predict_rows(const float* w, const float* x, Index count, Index at, F& take, G& meanwhile) const {
+    constexpr int kCount = kRows * kVectors, kUsualDepth = 8;
     Vec u[kRows][kVectors] = {};
-    for (Index n = 0; n < count; ++n, w += capsule_stride) {
-      for (Index k = 0; k < K; ++k, x += S) {
-        UNROLL for (int row = 0; row < kRows; ++row) {
-          UNROLL for (int v = 0; v < kVectors; ++v) u[row][v] += w[row * K + k] * load(x + v * kLanes);
+    const auto step = [&](Index K, Index k, bool first) __attribute__((always_inline)) {
+      UNROLL for (int row = 0; row < kRows; ++row) {
+        UNROLL for (int v = 0; v < kVectors; ++v) {
+          u[row][v] = (first ? -Vec{} : u[row][v]) + w[row * K + k] * load(x + k * S + v * kLanes);
         }
       }
+    };
+    if (kCount >= 8 && K == kUsualDepth && count == 1) {  // unrolled, so that the stores hide among the products
+      UNROLL for (int k = 0; k < kUsualDepth; ++k) {
+        step(kUsualDepth, k, k == 0);
+        UNROLL for (int n = k; n < kCount; n += kUsualDepth) meanwhile(at + n * kLanes, n % kVectors);
+      }
+    } else {
+      UNROLL for (int n = 0; n < kCount; ++n) meanwhile(at + n * kLanes, n % kVectors);
+      for (Index n = 0, depth = K; n < count; ++n, w += D * depth, x += depth * S) {
+        for (Index k = 0; k < depth; ++k) step(depth, k, false);
+      }
     }
-    UNROLL for (int row = 0; row < kRows; ++row) {
-      UNROLL for (int v = 0; v < kVectors; ++v) take(at + row * S + v * kLanes, v, u[row][v]);
-    }
+    UNROLL for (int n = 0; n < kCount; ++n) take(at + n * kLanes, n % kVectors, u[n / kVectors][n % kVectors]);
   }
 
   // Calls take(offset in [J·D, S], vector, û) for output capsule j, with û summed over `count` capsules from i.
-  template <class F>
-  INLINE void predict(Index block, Index i, Index count, Index j, F&& take) const {
+  // Before each, it calls meanwhile(offset, vector).
+  template <class F, class G>
+  INLINE void predict(Index block, Index i, Index count, Index j, F&& take, G&& meanwhile) const {
     constexpr int kTall = kRegisters == 32 ? 8 : 8 / kVectors;
     const float *w = d_.weight + d_.weight_at(j, i), *x = inputs(block, i);
-    Index row = 0;
-    for (; row + kTall <= D; row += kTall) predict_rows<kTall>(w + row * K, x, count, (j * D + row) * S, take);
-    if (kTall > 4 && row + 4 <= D) predict_rows<4>(w + row * K, x, count, (j * D + row) * S, take), row += 4;
-    if (row + 2 <= D) predict_rows<2>(w + row * K, x, count, (j * D + row) * S, take), row += 2;
-    if (row < D) predict_rows<1>(w + row * K, x, count, (j * D + row) * S, take);
+    Index left = D, at = j * D * S;
+    const auto rows = [&](auto height) __attribute__((always_inline)) {
+      predict_rows<height>(w, x, count, at, take, meanwhile);
+      left -= height, w += height * K, at += height * S;
+    };
+    while (left >= kTall) rows(std::integral_constant<int, kTall>{});
+    if (kTall > 4 && left >= 4) rows(std::integral_constant<int, 4>{});
+    if (left >= 2) rows(std::integral_constant<int, 2>{});
+    if (left) rows(std::integral_constant<int, 1>{});
   }
 
-  // Writes capsule i's û [J·D, S] and couplings [J, S]; with kGradient, the logits' gradients follow those.
-  template <bool kGradient>
-  void agree(Index block, Index i, const Keys& scaled_down, const float* grad_sums, float* u_hat,
-             float* coupling) const {
-    const float* keys = scaled_down.lanes + block * state * S;
-    float* grad_logits = kGradient ? coupling + J * S : nullptr;
-    for (Index j = 0; j < J; ++j) {
-      Vec logit[kVectors] = {}, grad[kVectors] = {};
-      predict(
-          block, i, 1, j, [&](Index at, int v, Vec u) __attribute__((always_inline)) {
-            store(u_hat + at, u);
-            logit[v] += u * load(keys + at);
-            if (kGradient) grad[v] += u * load(grad_sums + at);
-          });
-      UNROLL for (int v = 0; v < kVectors; ++v) {
-        store(coupling + j * S + v * kLanes, logit[v]);
-        if (kGradient) store(grad_logits + j * S + v * kLanes, grad[v]);
-      }
-    }
+  // Adds Σ_i weight_ij û_ij to `sum`. The weights are the couplings, or with kGradient the logits' gradients.
+  // Calls found(i, couplings [J, S]), which those gradients follow. It writes at `kept` in `weights`, unless that is
+  // −1.
+  //
+  // A weight needs all of its capsule's û. So û waits in scratch for a tile, and is added as the next tile's takes its
+  // place, while the multipliers are busy. A tile's capsules share each load of an output's keys and sums.
+  template <bool kGradient, class F>
+  void route(Index block, Index begin, Index end, const Keys& scaled_down, const float* grad_sums, float* sum,
+             Index kept, F&& found) const {
+    const Index tile = std::min(end - begin, std::clamp<Index>(16384 / (state * S), 1, 4)), rows = 2 * J * S;
+    const Buffer u_hats = Buffer::zeros(tile * state * S), couplings = Buffer::zeros(tile * rows);
+    const float* const keys = scaled_down.lanes + block * state * S;
     Vec multipliers[kVectors];
     UNROLL for (int v = 0; v < kVectors; ++v) multipliers[v] = load(scaled_down.multipliers + block * S + v * kLanes);
-    softmax_columns<kVectors>(coupling, grad_logits, J, S, multipliers);
+    for (Index first = begin; first < end; first += tile) {
+      const Index count = std::min(tile, end - first);
+      for (Index j = 0; j < J; ++j) {
+        const Index next = j + 1 < J ? d_.weight_at(1, 0) : d_.weight_at(-j, tile);
+        for (Index n = 0, i = first; n < count; ++n, ++i) {
+          prefetch(d_.weight + d_.weight_at(j, i), next, D * K);
+          if (kept >= 0) prefetch(weights(block, i), kept + j * 2 * S, 2 * S);
+          agree<kGradient>(block, i, j, keys, grad_sums, sum, u_hats + n * state * S, couplings + n * rows + j * S);
+        }
+      }
+      for (Index n = 0; n < count; ++n) {
+        float* const logits = couplings + n * rows;
+        softmax_columns<kVectors>(logits, kGradient ? logits + J * S : nullptr, J, S, multipliers);
+        found(first + n, logits);
+      }
+    }
+    for (Index n = 0; n < tile; ++n) mix(sum, couplings + n * rows + kGradient * J * S, u_hats + n * state * S);
+  }
+
+  // Adds the û that waits, times its weight, to `sum`. Then puts û_ij and its logit in their places.
+  template <bool kGradient>
+  INLINE void agree(Index block, Index i, Index j, const float* keys, const float* grad_sums, float* sum, float* u_hat,
+                    float* logits) const {
+    float* const weights = logits + kGradient * J * S;
+    Vec logit[kVectors] = {}, grad[kVectors] = {};
+    const auto add_waiting = [&](Index at, int v) __attribute__((always_inline)) {
+      store(sum + at, load(sum + at) + load(weights + v * kLanes) * load(u_hat + at));
+    };
+    const auto score = [&](Index at, int v, Vec u) __attribute__((always_inline)) {
+      store(u_hat + at, u);
+      logit[v] += u * load(keys + at);
+      if (kGradient) grad[v] += u * load(grad_sums + at);
+    };
+    predict(block, i, 1, j, score, add_waiting);
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      store(logits + v * kLanes, logit[v]);
+      if (kGradient) store(weights + v * kLanes, grad[v]);
+    }
   }
 
   // sum_j += weights_j · û_j

@@ -141,7 +141,7 @@ void share_samples(const Routing& r, Samples s, double work_per_sweep, F&& visit
   const int threads = s.threads;
   const bool split_inputs =
       5 * s.count < 4 * round_up(s.count, threads) && work_per_sweep >= 2 * threads * kWorkPerThread;
-  Split(split_inputs ? 1 : threads, s.count, work_per_sweep * r.passes).run([&](Index begin, Index end) {
+  Split(split_inputs ? 1 : threads, s.count, work_per_sweep * r.passes).balanced(4).run([&](Index begin, Index end) {
     visit(Samples{s.first + begin, end - begin, split_inputs ? threads : 1});
   });
 }

@@ -59,6 +59,7 @@ inline void write_coupling(const Routing& r, Index b, Tile tile, const float* co
 // sum += the tile's rows
 inline void add_rows(float* sum, Tile tile, Index width) {
   for_spans(width, [&](auto span) {
+    prefetch<true>(tile.rows + span.at * tile.columns, tile.columns * width, kLanes * tile.columns);
     Vec partial[4] = {};
     for (Index i = 0; i < tile.columns; i += 4) {
       UNROLL for (int n = 0; n < 4; ++n) partial[n] += span.get(tile.rows + (i + n) * width);

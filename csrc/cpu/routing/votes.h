@@ -46,13 +46,11 @@ class Votes {
   void pass(Samples s, Index t, const float* keys, float* sums) const {
     const Buffer scaled_down(r_.state);
     const float multiplier = scale_down(scaled_down, keys, r_.state);
-    // A sample that fits in L2 leaves the memory idle after its first pass.
-    const bool fetches_next_sample = t + 1 == r_.passes && r_.I * r_.state <= (1 << 18);
     split(s).sum(sums, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
       const Buffer coupling(r_.J * tile_);
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
-        agree(coupling, tile, scaled_down, fetches_next_sample ? r_.I : tile_);
+        agree<1>(coupling, tile, {scaled_down});
         softmax_tile(coupling, nullptr, r_.J, tile_, tile.columns, multiplier);
         mix(sum, coupling, tile);
         if (r_.returns_coupling(t)) write_coupling(r_, s.first, tile, coupling, tile_);
@@ -68,8 +66,8 @@ class Votes {
       for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
         float* coupling = weights(tile.first, coupling_term(r_, t));
         float* grad_logits = grad_keys ? coupling + r_.J * tile_ : nullptr;
-        agree(coupling, tile, scaled_down, tile_);
-        if (grad_keys) agree(grad_logits, tile, grad_sums, tile_);
+        if (grad_keys) agree<2>(coupling, tile, {scaled_down, grad_sums});
+        if (!grad_keys) agree<1>(coupling, tile, {scaled_down});
         softmax_tile(coupling, grad_logits, r_.J, tile_, tile.columns, multiplier);
         if (grad_keys) mix(sum, grad_logits, tile);
       });
@@ -101,15 +99,20 @@ class Votes {
   Split split(Samples s) const { return Split(s.threads, tiles_, kWorkPerFloat * tile_ * r_.state); }
   float* weights(Index first, Index term) const { return weights_ + (first * terms_ + term * tile_) * r_.J; }
 
-  // logits[j][i] = ⟨û_ij, keys_j⟩. Meanwhile the rows that lie `ahead` are fetched.
-  void agree(float* logits, Tile tile, const float* keys, Index ahead) const {
+  // logits[k][j][i] = ⟨û_ij, keys[k]_j⟩. The rows are read across, which the processor cannot foresee, so those that
+  // follow are asked for in order.
+  template <int kKeys>
+  void agree(float* logits, Tile tile, const float* const (&keys)[kKeys]) const {
     const Index J = r_.J, D = r_.D, state = r_.state, stride = tile_;
     with_fitting_vector(D, [&](auto zero) {
       using V = decltype(zero);
       for (Index i = 0; i < tile.columns; i += kWidth<V>) {
         for (Index j = 0; j < J; ++j) {
-          prefetch(tile.rows + i * state + j * D * kWidth<V>, ahead * state, D * kWidth<V>);
-          store(logits + j * stride + i, row_dots<V>(tile.rows + i * state + j * D, state, keys + j * D, 0, D));
+          prefetch<true>(tile.rows + i * state + j * D * kWidth<V>, 16 * state, D * kWidth<V>);
+          const float* const rows = tile.rows + i * state + j * D;
+          V dots[kKeys];
+          UNROLL for (int k = 0; k < kKeys; ++k) dots[k] = row_dots<V>(rows, state, keys[k] + j * D, 0, D);
+          UNROLL for (int k = 0; k < kKeys; ++k) store(logits + (k * J + j) * stride + i, dots[k]);
         }
       }
     });

@@ -28,10 +28,20 @@ class Split {
   Split(int threads, Index items, double work_per_item)
       : threads_(threads),
         items_(items),
+        work_(items * work_per_item),
         parts_(static_cast<Index>(
             std::max(1.0, std::min({double(threads), double(items), items * work_per_item / kWorkPerThread})))) {}
 
   Index parts() const { return parts_; }
+
+  // Several parts for each thread, of at least `fewest_items`, if the work is long. Threads take them as they come
+  // free, so a core that is slower or shared does not hold up the others.
+  Split balanced(Index fewest_items = 1) const {
+    Split finer = *this;
+    const double most = std::min(double(items_ / fewest_items), work_ / (32 * kWorkPerThread));
+    if (parts_ > 1) finer.parts_ *= static_cast<Index>(std::clamp(most / parts_, 1.0, 16.0));
+    return finer;
+  }
 
   // Calls work(begin, end) for each part.
   template <class F>
@@ -75,7 +85,9 @@ class Split {
 
  private:
   int threads_;
-  Index items_, parts_;
+  Index items_;
+  double work_;
+  Index parts_;
 };
 
 // The same for items that differ in cost, such as sentences: each part gets about the same work.

@@ -194,9 +194,13 @@ inline void finish_streaming() {
 }
 
 // Starts loading the cache lines of `count` floats that lie `ahead` floats on. They need not exist.
+// They go to the second-level cache, or with kSoon to the first.
+template <bool kSoon = false>
 INLINE void prefetch(const float* from, Index ahead, Index count) {
   const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(from) + ahead * sizeof(float);
-  for (Index at = 0; at < count; at += 16) __builtin_prefetch(reinterpret_cast<const float*>(start) + at, 0, 2);
+  for (Index at = 0; at < count; at += 16) {
+    __builtin_prefetch(reinterpret_cast<const float*>(start) + at, 0, kSoon ? 3 : 2);
+  }
 }
 
 // to = scale · from
