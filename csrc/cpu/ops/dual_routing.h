@@ -30,7 +30,9 @@ struct Dual : DualVotes {
   Index tiles = ceil_div(r.I, tile), stride = padded(tile);
 
   explicit Dual(const Arguments& arguments) : DualVotes(arguments) {
-    for (Index j = 0; j < J; ++j) transpose(w_out_transposed + j * D * H, H, w_out_floats + j * H * D, D, H, D);
+    Split(in.threads, J, 2 * kWorkPerFloat * H * D).run([&](Index begin, Index end) {
+      for (Index j = begin; j < end; ++j) transpose(w_out_transposed + j * D * H, H, w_out_floats + j * H * D, D, H, D);
+    });
   }
 
   float* mixture(Index t, Index b) const { return mixtures + (t * r.B + b) * state; }

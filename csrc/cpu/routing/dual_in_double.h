@@ -34,21 +34,20 @@ class DualInDouble {
   DualInDouble(const Routing& r, const DualVotes& v, const float* w_out, const float* w_out_transposed, Index b)
       : r_(r), J(v.J), H(v.H), D(v.D) {
     project(v, b);
-    std::vector<double> probes(J * D), keys(J * H), coupling(J);
+    const Index I = r.I;
+    std::vector<double> probes(J * D), key(H), coupling(J * I);
     for (Index t = 0; t < r.passes; ++t) {
       double *const mixtures = &mixtures_[t * J * H], *const sums = &sums_[t * J * D];
-      std::fill(keys.begin(), keys.end(), 0);
-      for (Index j = 0; t && j < J; ++j) multiply(&keys[j * H], &probes[j * D], w_out_transposed + j * D * H, D, H);
-      for (Index i = 0; i < r.I; ++i) {
-        if (!r.is_present(b, i)) continue;
-        couple(coupling, keys, t, i);
-        for (Index j = 0; j < J; ++j) multiply(mixtures + j * H, &coupling[j], &q_[i * H], 1, H);
+      for (Index j = 0; t && j < J; ++j) {
+        multiply(key.data(), &probes[j * D], w_out_transposed + j * D * H, w_out + j * H * D, D, H);
+        multiply(&coupling[j * I], key.data(), q_transposed_.data(), q_.data(), H, I);
       }
-      for (Index j = 0; j < J; ++j) multiply(sums + j * D, mixtures + j * H, w_out + j * H * D, H, D);
-      if (!r.accumulate) std::fill(probes.begin(), probes.end(), 0);
+      for (Index i = 0; i < I; ++i) couple(&coupling[i], t, i, r.is_present(b, i));
       for (Index j = 0; j < J; ++j) {
+        multiply(mixtures + j * H, &coupling[j * I], q_.data(), q_transposed_.data(), I, H);
+        multiply(sums + j * D, mixtures + j * H, w_out + j * H * D, w_out_transposed + j * D * H, H, D);
         const double factor = probe_factor(dot(sums + j * D, sums + j * D, D));
-        multiply(&probes[j * D], &factor, sums + j * D, 1, D);
+        for (Index at = j * D; at < (j + 1) * D; ++at) probes[at] = (r.accumulate ? probes[at] : 0) + factor * sums[at];
       }
     }
   }
@@ -81,8 +80,7 @@ class DualInDouble {
   template <int kVectors, class X, class T>
   static INLINE Index multiply_columns(double* to, const X* x, const T* matrix, Index depth, Index width, Index at) {
     for (; at + kVectors * kHalf <= width; at += kVectors * kHalf) {
-      Doubles sums[kVectors];
-      UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = get(to + at + v * kHalf);
+      Doubles sums[kVectors] = {};
       for (Index k = 0; k < depth; ++k) {
         UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += double(x[k]) * get(matrix + k * width + at + v * kHalf);
       }
@@ -91,24 +89,38 @@ class DualInDouble {
     return at;
   }
 
-  // to [width] += x [depth] · matrix [depth, width]
+  // to [width] = x [depth] · matrix [depth, width]. A ragged end overlaps the columns before it.
   template <class X, class T>
   static void multiply(double* to, const X* x, const T* matrix, Index depth, Index width) {
     Index at = multiply_columns<8>(to, x, matrix, depth, width, 0);
     at = multiply_columns<4>(to, x, matrix, depth, width, at);
+    if (at < width && width >= 4 * kHalf) at = multiply_columns<4>(to, x, matrix, depth, width, width - 4 * kHalf);
     at = multiply_columns<1>(to, x, matrix, depth, width, at);
-    for (Index k = 0; at < width && k < depth; ++k) {
-      for (Index column = at; column < width; ++column) to[column] += double(x[k]) * matrix[k * width + column];
+    for (; at < width; ++at) {
+      to[at] = 0;
+      for (Index k = 0; k < depth; ++k) to[at] += double(x[k]) * matrix[k * width + at];
     }
   }
 
-  static double dot(const double* a, const double* b, Index width) {
-    Doubles products{};
+  // The same, along the longer side of a narrow matrix.
+  template <class T>
+  static void multiply(double* to, const double* x, const T* matrix, const T* transposed, Index depth, Index width) {
+    if (width >= 4 * kHalf || width >= depth) return multiply(to, x, matrix, depth, width);
+    for (Index at = 0; at < width; ++at) to[at] = dot(x, transposed + at * depth, depth);
+  }
+
+  template <class T>
+  static double dot(const double* a, const T* b, Index width) {
+    Doubles products[4] = {};
     double sum = 0;
     Index at = 0;
-    for (; at + kHalf <= width; at += kHalf) products += get(a + at) * get(b + at);
+    for (; at + 4 * kHalf <= width; at += 4 * kHalf) {
+      UNROLL for (int v = 0; v < 4; ++v) products[v] += get(a + at + v * kHalf) * get(b + at + v * kHalf);
+    }
+    for (; at + kHalf <= width; at += kHalf) products[0] += get(a + at) * get(b + at);
     for (; at < width; ++at) sum += a[at] * b[at];
-    UNROLL for (int lane = 0; lane < kHalf; ++lane) sum += products[lane];
+    products[0] += products[1] + (products[2] + products[3]);
+    UNROLL for (int lane = 0; lane < kHalf; ++lane) sum += products[0][lane];
     return sum;
   }
 
@@ -124,26 +136,32 @@ class DualInDouble {
       const float* capsule = p.read((b * r_.I + i) * v.K, v.K);
       if (v.w_in) multiply(&q_[i * H], capsule, w_in.read(i * v.K * H, v.K * H), v.K, H);
       if (!v.w_in) std::copy_n(capsule, H, &q_[i * H]);
+      for (Index h = 0; h < H; ++h) q_transposed_[h * r_.I + i] = q_[i * H + h];
     }
   }
 
-  void couple(std::vector<double>& coupling, const std::vector<double>& keys, Index t, Index i) {
-    if (t == 0) return std::fill(coupling.begin(), coupling.end(), 1.0 / J);
-    for (Index j = 0; j < J; ++j) coupling[j] = dot(&q_[i * H], &keys[j * H], H);
-    const double most = *std::max_element(coupling.begin(), coupling.end());
-    double total = 0;
-    for (Index j = 0; j < J; ++j) {
-      const double logit = std::max(coupling[j] - most, -200.0);
-      logits_[(t * J + j) * r_.I + i] = static_cast<float>(logit);
-      total += coupling[j] = std::exp(logit);
+  // Turns capsule i's logits, which are I apart, into its couplings.
+  void couple(double* coupling, Index t, Index i, bool is_present) {
+    const Index I = r_.I, end = J * I;
+    if (t == 0 || !is_present) {
+      for (Index at = 0; at < end; at += I) coupling[at] = is_present ? 1.0 / J : 0;
+      return;
     }
-    for (double& share : coupling) share /= total;
+    double most = coupling[0], total = 0;
+    for (Index at = I; at < end; at += I) most = std::max(most, coupling[at]);
+    for (Index at = 0; at < end; at += I) {
+      const double logit = std::max(coupling[at] - most, -200.0);
+      logits_[t * end + at + i] = static_cast<float>(logit);
+      total += coupling[at] = std::exp(logit);
+    }
+    for (Index at = 0; at < end; at += I) coupling[at] /= total;
   }
 
   const Routing& r_;
   const Index J, H, D;
-  std::vector<double> q_ = std::vector<double>(r_.I * H), mixtures_ = std::vector<double>(r_.passes * J * H),
-                      sums_ = std::vector<double>(r_.passes * J * D);
+  std::vector<double> q_ = std::vector<double>(r_.I * H), q_transposed_ = q_;
+  std::vector<double> mixtures_ = std::vector<double>(r_.passes * J * H);
+  std::vector<double> sums_ = std::vector<double>(r_.passes * J * D);
   std::vector<float> logits_ = std::vector<float>(r_.passes * J * r_.I);
 };
 
