@@ -51,6 +51,8 @@ class Description:
         multiply_adds: `(call)`. Those of forward's matrix products, for torch's FlopCounterMode.
         shared_by_samples: `(call)`. The tensors whose first axis is not the batch, so that a DTensor's shards can run
             apart. None if they cannot.
+        detour: `(call)`. A function of the tensors that reaches the same results sooner than the CPU kernels, through
+            other ops. Only "auto" takes it. None if there is none for this call.
         self_adjoint: The op is linear in its first tensor and is its own backward, so it saves no activation.
         strided: The launchers take inputs with any strides, as long as the last is 1.
     """
@@ -69,6 +71,7 @@ class Description:
     samples: Callable[[Noise], list[dict[str, Any]]] | None = None
     multiply_adds: Callable[["Call"], int] | None = None
     shared_by_samples: Callable[["Call"], Collection[str] | None] = lambda call: None
+    detour: Callable[["Call"], Callable[..., Any] | None] = lambda call: None
     self_adjoint: bool = False
     strided: bool = False
 

@@ -64,6 +64,13 @@ def is_plain_eager(tensors: Iterable[Tensor | None]) -> bool:
     return _PROBES_WORK and forward_ad._current_level < 0 and _PLAIN_TYPES.issuperset(map(type, tensors))
 
 
+def is_fixed_size(size: Any) -> bool:
+    """False if a graph is being recorded for other sizes too. To compare such a size would narrow the graph."""
+    if is_dynamo_compiling():  # which shows a symbolic size as an int
+        return bool(torch.fx.experimental.symbolic_shapes.has_static_value(size))
+    return type(size) is int
+
+
 @contextmanager
 def comparing_sizes() -> Iterator[None]:
     """Under torch.jit.trace sizes are tensors, and each comparison would warn. A replay checks them again."""

@@ -1,5 +1,6 @@
 """Runs an op: checks the call, chooses a back end, and takes the shortest path to it that is safe."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,13 +31,16 @@ class Op(Description):
                 call = self.check(tensors, options)
                 if any(map(sharding.is_distributed, tensors)):
                     return sharding.run_on_shards(call, tensors, lambda local: self(backend, local, options))
-                backend, _ = dispatch.choose(backend, call)
-            return self.record(backend, tensors, options)
+                chosen, _ = dispatch.choose(backend, call)
+                detour = self._detour(backend, chosen, call)
+            return detour(*tensors) if detour else self.record(chosen, tensors, options)
         plan = self.plan(backend, tensors, options)
         if plan.has_mixed_dtypes:
             check_dtypes_agree(self.names, tensors[: len(self.inputs)])
         if self.check_values:
             self.check_values(plan.call.sizes, **self.named(tensors))
+        if plan.detour:
+            return plan.detour(*tensors)
         if plan.is_fused and _is_grad_enabled():  # a training step, without the call to `run`
             return apply_directly(plan, *tensors)
         return self.run(plan, tensors)
@@ -66,12 +70,16 @@ class Op(Description):
         if plan is None:
             call = self.describe(tensors, options) if replayed else self.check(tensors, options)
             chosen, is_final = dispatch.choose(backend, call)
-            plan = Plan(call, chosen)
+            plan = Plan(call, chosen, self._detour(backend, chosen, call))
             if len(plans) >= _MOST_PLANS:
                 plans.clear()
             if is_final:
                 plans[key] = plan
         return plan
+
+    def _detour(self, backend: str, chosen: str, call: Call) -> Callable[..., Any] | None:
+        is_free = backend == "auto" and chosen == "cpu" and all(map(modes.is_fixed_size, call.sizes))
+        return self.detour(call) if is_free else None
 
     def run(self, plan: Plan, tensors: Tensors) -> Any:
         """In plain eager mode, where nothing watches the dispatcher."""

@@ -20,9 +20,9 @@ class Plan:
     Its outputs are the call's results and then the launcher's state.
     """
 
-    def __init__(self, call: Call, backend: str) -> None:
+    def __init__(self, call: Call, backend: str, detour: Callable[..., Any] | None = None) -> None:
         op = call.op
-        self.call, self.op, self.backend = call, op, backend
+        self.call, self.op, self.backend, self.detour = call, op, backend, detour
         self._inputs = op.names[: len(op.inputs)]
         self.has_mixed_dtypes = any(call.dtypes.get(name, call.dtype) != call.dtype for name in self._inputs)
         shapes = op.result_shapes(call.sizes, call.options)

@@ -90,7 +90,7 @@ def dynamic_routing(
         (torch.Size([2, 3, 16]), torch.Size([2, 6, 3]))
     """
     found: Tensor | tuple[Tensor, Tensor] = route(
-        _OP,
+        OP,
         (u_hat, mask),
         _given,
         4,
@@ -124,7 +124,7 @@ def _samples(noise: Noise) -> list[dict[str, Any]]:
     return [{"u_hat": u_hat, "rule": "sabour", "mask": sample_mask(37)}, {"u_hat": u_hat, "rule": DETACHED}]
 
 
-_OP = routing_op(
+OP = routing_op(
     reference,
     name="dynamic_routing",
     inputs=("u_hat",),

@@ -1,12 +1,14 @@
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from ..core.checks import FLOATS, check_shape
-from ..core.description import NoOptions
+from ..core.description import Call, NoOptions
 from ..core.fx import fx_leaf
 from ..core.op import Op
 from ..reference.prediction_vectors import prediction_vectors as reference
+from .product_order import build_votes, predictions_prefer_torch
 from .routing import Sizes
 
 
@@ -38,6 +40,10 @@ def _measure(options: NoOptions, p: Any, w_in: Any, w_out: Any) -> Sizes:
     return Sizes(B=batch, I=inputs, J=outputs, D=dim, K=in_dim, H=hidden)
 
 
+def _by_torch(call: Call, p: Tensor, w_in: Tensor, w_out: Tensor) -> Tensor:
+    return build_votes(call, p, w_in, w_out).to(p.dtype).contiguous()
+
+
 _OP = Op(
     name="prediction_vectors",
     inputs=("p", "w_in", "w_out"),
@@ -47,5 +53,6 @@ _OP = Op(
     function=prediction_vectors,
     multiply_adds=lambda call: (s := call.sizes).B * s.I * s.H * (s.K + s.J * s.D),
     shared_by_samples=lambda call: ("w_in", "w_out"),
+    detour=lambda call: partial(_by_torch, call) if predictions_prefer_torch(call) else None,
     samples=lambda noise: [{"p": noise(3, 37, 8), "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 17)}],
 )

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -227,6 +228,18 @@ def _shared_by_samples(call: Call) -> list[str]:
     return ["weight", "offset", *["prior"] * is_prior_shared]
 
 
+def _detour(call: Call) -> Callable[..., Any] | None:
+    """Given votes with equal couplings have one gradient for all inputs, which torch's `sum` never writes out."""
+    options, sizes = call.options, call.sizes
+    is_plain_sum = call.shapes.keys() == {"x"} and options.votes == "given" and options.softmax_over != "none"
+    if not is_plain_sum or options.variance or options.return_coupling or call.dtype is not torch.float32:
+        return None
+    if sizes.N * sizes.I * sizes.J * sizes.D < 2**18 or sizes.J * sizes.D < 16:
+        return None
+    coupling = 1 / (sizes.J if options.softmax_over == "outputs" else sizes.I)
+    return lambda x, *_: (x.sum(1) * coupling, x.new_full((sizes.N, sizes.J), sizes.I * coupling))
+
+
 def _as_one_tensor(kind: str, x: Tensor, weight: Any = None, offset: Any = None, **keywords: Any) -> Tensor:
     """Runs a sample call, and joins its results."""
     factors = {"dense": (weight,), "shared": (weight,), "tied": (3,), "pose": (weight, offset)}
@@ -262,4 +275,5 @@ _OP = Op(
     samples=_samples,
     multiply_adds=_multiply_adds,
     shared_by_samples=_shared_by_samples,
+    detour=_detour,
 )

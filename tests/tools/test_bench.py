@@ -11,12 +11,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import absacap_kernels
 from absacap_kernels.cpu import native
-from bench import demo, memory, plot
+from bench import demo, memory, plot, sweep
 from bench.__main__ import main
 from bench.ops import accuracy, ceiling
 from bench.ops.baselines import TEXTBOOK
 from bench.ops.cases import CASES, GROUPS, Case, select
-from bench.ops.contenders import Settings, build, contender_names, training_step
+from bench.ops.contenders import OURS, Settings, build, contender_names, training_step
 from bench.ops.inputs import make_arguments, make_upstream
 from bench.ops.measure import Row, measure
 from bench.ops.report import markdown_table, write_csv
@@ -235,3 +235,13 @@ def test_plot_says_what_is_wrong_with_its_file(tmp_path, capsys, content, messag
 def test_gpu_rows_have_graph_times_and_peaks():
     rows = measure("dual-tiny", CASES["dual-tiny"], replace(QUICK, device="cuda", memory=True))
     assert all(row.status == "ok" and row.graph_step_ms and row.peak_mb for row in rows)
+
+
+def test_sweep_fails_where_auto_loses(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(sweep, "_MOST_NUMBERS", 2**10)
+    arguments = ["--kinds", "dual", "attention", "--shapes", "2", "--csv", str(tmp_path / "sweep.csv")]
+    for rival, status in ((2.0, 0), (0.5, 1)):
+        times = {OURS: 1.0, "reference": 3.0, "portable": rival}
+        monkeypatch.setattr(sweep, "seconds_per_call", lambda *_, times=times, **__: times)
+        assert sweep.main(arguments) == status
+        assert capsys.readouterr().out.count("loses: 0.50×") == 4 * status

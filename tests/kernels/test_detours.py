@@ -1,0 +1,105 @@
+"""Calls that "auto" sends past the CPU kernels, because other ops are quicker."""
+
+import pytest
+import torch
+
+from absacap_kernels import dual_routing, prediction_vectors, routing_pass
+from absacap_kernels.core.plan import Plan
+
+from ..support import oracle
+
+FOLDED, IN_TURN = (128, 1, 64, 512, 32, 4), (32, 2, 256, 128, 3, 256)
+
+
+def dual_operands(B, I, K, H, J, D):
+    torch.manual_seed(0)
+    return [torch.randn(B, I, K) / K**0.5, torch.randn(I, K, H) / H**0.5, torch.randn(J, H, D) / D**0.5]
+
+
+def step(op, operands, dtype=torch.float32, **options):
+    leaves = [x if x is None else x.to(dtype, copy=True).requires_grad_() for x in operands]
+    result = op(*leaves, **options)
+    upstream = torch.arange(result.numel()).sin().view(result.shape).to(dtype)
+    return result, *torch.autograd.grad(result, [x for x in leaves if x is not None], upstream)
+
+
+def assert_near(found, wanted, bound=1e-5):
+    for one, truth in zip(found, wanted, strict=True):
+        assert one.shape == truth.shape
+        assert (one.double() - truth).norm() <= bound * truth.norm()
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    names, forward = [], Plan.forward
+    monkeypatch.setattr(Plan, "forward", lambda plan, tensors: names.append(plan.op.name) or forward(plan, tensors))
+    return names
+
+
+@pytest.mark.parametrize("rule", ["abascap", "sabour"])
+@pytest.mark.parametrize("sizes", [FOLDED, IN_TURN])
+def test_few_input_capsules_have_their_votes_built(sizes, rule, launched):
+    operands = dual_operands(*sizes)
+    assert_near(step(dual_routing, operands, rule=rule), step(oracle.dual_routing, operands, torch.float64, rule=rule))
+    assert launched == ["dynamic_routing"]
+
+
+def test_the_shared_transform(launched):
+    p, _, w_out = dual_operands(256, 2, 256, 256, 7, 12)
+    assert_near(step(dual_routing, [p, None, w_out]), step(oracle.dual_routing, [p, None, w_out], torch.float64))
+    assert launched == ["dynamic_routing"]
+
+
+def test_a_named_back_end_and_many_capsules_keep_the_kernel(launched):
+    dual_routing(*dual_operands(*FOLDED), backend="cpu")
+    dual_routing(*dual_operands(32, 32, 64, 64, 3, 32))
+    assert launched == ["dual_routing"] * 2
+
+
+def test_a_masked_nan_reaches_nothing():
+    p, *weights = dual_operands(*IN_TURN)
+    mask = torch.arange(2) < torch.arange(len(p))[:, None] % 3
+    found = step(dual_routing, [p.masked_fill(~mask[..., None], torch.nan), *weights], mask=mask)
+    assert_near(found, step(oracle.dual_routing, [p, *weights], torch.float64, mask=mask))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_rounded_once(dtype):
+    operands = [x.to(dtype) for x in dual_operands(*FOLDED)]
+    with torch.autocast("cpu"):
+        found = dual_routing(*operands, return_coupling=True)
+    assert {part.dtype for part in found} == {dtype}
+    wanted = oracle.dual_routing(*(x.double() for x in operands), return_coupling=True)
+    assert_near(found, wanted, torch.finfo(dtype).eps / 2)
+
+
+def test_prediction_vectors(launched):
+    operands = dual_operands(512, 1, 8, 512, 32, 4)
+    found = step(prediction_vectors, operands)
+    assert_near(found, step(oracle.prediction_vectors, operands, torch.float64))
+    assert found[0].is_contiguous() and not launched
+
+
+@pytest.mark.parametrize("axis", ["outputs", "inputs"])
+def test_a_pass_with_equal_couplings(axis, launched):
+    def ours(votes):
+        found = routing_pass(votes, softmax_over=axis)
+        return torch.cat([found.sum, found.mass[..., None]], 2)
+
+    def truth(votes):
+        return oracle.routing_pass(kind="given", votes=votes, softmax_over=axis)
+
+    votes = [torch.randn(3, 4099, 5, 7) + 3]
+    assert_near(step(ours, votes), step(truth, votes, torch.float64))
+    assert not launched
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiling(dynamic, launched):
+    """With a size left open, the choice would tie the graph to a range of it."""
+    torch.compiler.reset()
+    operands = dual_operands(*FOLDED)
+    compiled = torch.compile(dual_routing, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+    assert_near(step(compiled, operands), step(oracle.dual_routing, operands, torch.float64))
+    assert launched == ["dual_routing" if dynamic else "dynamic_routing"]
