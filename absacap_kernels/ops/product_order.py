@@ -46,7 +46,7 @@ def build_votes(call: Call, p: Tensor, w_in: Any, w_out: Tensor) -> Tensor:
 def routing_prefers_votes(call: Call) -> bool:
     B, I, J, D, K, H = call.sizes
     passes = call.options.iterations
-    if I * D > 2 * passes * (D + H):  # backward would keep far more than the kernels do
+    if 2 * passes * (D + H) < I * D:  # backward would keep far more than the kernels do
         return False
     projection = (B + _PER_FLOAT) * I * K * H * ("w_in" in call.shapes)
     products = (2 * passes - 1) * J * H * (1.5 * (B + _PER_FLOAT) * D + B * I)  # few samples share a read of w_out

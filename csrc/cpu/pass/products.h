@@ -102,7 +102,8 @@ void transform(const ProductShape& shape, int steps, float* to, const float* fro
   const Shape s(shape);
   for (; steps > 0; --steps, to += kLanes, from += kLanes, weights += s.step_stride) {
     Index n = 0;
-    if constexpr (kRegisters == 32 || std::is_same_v<Shape, ProductShape>) {
+    if constexpr (kRegisters == 32 ||
+                  !(std::is_same_v<Shape, PoseShape<false>> || std::is_same_v<Shape, PoseShape<true>>)) {
       for (; n + 4 <= s.count; n += 4) transform_capsules<kInLanes, kAdd, 4>(s, n, to, from, weights);
     }
     for (; n + 2 <= s.count; n += 2) transform_capsules<kInLanes, kAdd, 2>(s, n, to, from, weights);

@@ -153,7 +153,7 @@ class MappedVotes : public Votes {
     if (in_lanes_) return Products::of<true>();
     const bool usual_poses = pose_ && blocks_ == 1 && p_.a == 4 && p_.b == 4 && p_.c == 4;
     if (usual_poses) return Products::of<false, PoseShape<false>, PoseShape<true>>();
-    if (kRegisters == 32 && !pose_ && p_.b == 8) return Products::of<false, RowsOfDepth<8>, ProductShape>();
+    if (!pose_ && p_.b == 8) return Products::of<false, RowsOfDepth<8>, ProductShape>();
     return Products::of<false>();
   }
 
