@@ -9,7 +9,7 @@ CASES = [
     Case("dynamic_routing", "streamed-gradient", {"B": 3, "I": 2777, "J": 11, "D": 47}, {}, mask="holes", large=True),
     Case("dense_routing", "stored-groups", {"B": 3, "I": 1500, "K": 2, "J": 16, "D": 33}, {}, mask="holes", large=True),
     # Long enough for each thread to get several parts.
-    Case("dense_routing", "balanced", {"B": 17, "I": 523, "K": 8, "J": 9, "D": 15}, {}, mask="holes", large=True),
+    Case("dense_routing", "balanced", {"B": 61, "I": 523, "K": 8, "J": 9, "D": 15}, {}, mask="holes", large=True),
     Case("dynamic_routing", "balanced", {"B": 19, "I": 300, "J": 9, "D": 31}, {}, mask="holes", large=True),
 ]
 

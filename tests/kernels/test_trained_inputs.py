@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from absacap_kernels import CapsuleRouting, guided_routing, squash
+from absacap_kernels import CapsuleRouting, RoutingRule, dual_routing, guided_routing, squash
 from absacap_kernels.layers import linear
 
+from ..support import oracle
 from ..support.cases import find
 from ..support.driver import FLOAT32, Truth, error, over, run, upstream_for
 
@@ -59,6 +60,20 @@ def test_near_ties_between_large_logits(target, case, dtype):
         layer, p = CapsuleRouting(32, 64, 3, 32), 0.3 * torch.randn(4, 32, 64) + torch.randn(64)
         inputs = {"p": p, "w_in": layer.w_in.detach(), "w_out": 4 * layer.w_out.detach()}
         Truth.of(case, inputs).check(run(target, case, inputs))
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+@over([find("dual_routing", "defaults")], FLOAT32, where=_native)
+def test_couplings_from_logits_in_the_hundreds(target, case, dtype, accumulate):
+    """Like outputs make every capsule a near tie. In float32 its couplings would be off by 1e-2."""
+    torch.manual_seed(0)
+    p, w_in = 1 + torch.randn(64, 19, 8), torch.rand(19, 8, 21) / 8
+    w_out = torch.rand(21, 5) + 1e-5 * torch.randn(3, 21, 5)
+    options = {"iterations": 3, "rule": RoutingRule(0.5, accumulate, "raw"), "return_coupling": True}
+    _, found = dual_routing(p, w_in, w_out, **options, backend="cpu")
+    _, wanted = oracle.dual_routing(p.double(), w_in.double(), w_out.double(), **options)
+    assert ((wanted > 0.1) & (wanted < 0.9)).sum() > 100
+    assert (found - wanted).abs().max() < 1e-6
 
 
 @over([find("guided_routing", "defaults")], [torch.float16], where=lambda target: target.integration or target.slow)
