@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("folder", type=Path, help="a saved ABASCap or CapsNet of terms, on a transformer")
     parser.add_argument("data", type=Path, help="aspect terms")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[32, 1], metavar="N")
-    parser.add_argument("--batches", type=int, default=35, help="at each size, over all lengths (default: %(default)s)")
+    parser.add_argument("--turns", type=int, default=20, help="of 32 examples or a batch (default: %(default)s)")
     parser.add_argument("--torchao", action="store_true", help="add torchao's int8, which must be installed")
     return parser
 
@@ -95,12 +95,16 @@ def _errors(calls: Calls, sample: Batch) -> dict[Contender, float]:
     return {one: float((got - want).norm() / want.norm()) for one, got in states.items()}
 
 
+def _batches_per_turn(size: int) -> int:
+    return max(1, _TURN_EXAMPLES // size)
+
+
 def _rates(calls: Calls, batches: Sequence[Batch]) -> dict[Contender, float]:
     """Examples per second. Contenders take turns, so that a drifting machine slows them all alike."""
     seconds: Any = Counter()
     for call in calls.values():
         call(batches[-1])
-    count = max(1, _TURN_EXAMPLES // len(batches[0].texts))
+    count = _batches_per_turn(len(batches[0].texts))
     for first in range(0, len(batches), count):
         for one, call in calls.items():
             time.sleep(_PAUSE_SECONDS)
@@ -135,8 +139,8 @@ def run(args: argparse.Namespace) -> int:
     network, tokenizer = restore(args.folder, "auto")
     if not (network.config.transformer and network.config.network in PLAIN and network.reads_mention):
         raise InputError(f"{args.folder}: expected ABASCap or CapsNet for terms, on a transformer")
-    if min(args.batches, *args.batch_sizes) < 1:
-        raise InputError("--batches and --batch-sizes must be above 0")
+    if min(args.turns, *args.batch_sizes) < 1:
+        raise InputError("--turns and --batch-sizes must be above 0")
     pairs = [(example, tokenizer.encode(example)) for example in read_examples(args.data)]
     pairs.sort(key=lambda pair: len(pair[1]["input_ids"]))
     sample = _batch([pairs[0], *pairs[len(pairs) // 2 :][:6], pairs[-1]])
@@ -150,7 +154,7 @@ def run(args: argparse.Namespace) -> int:
     rates = {}
     for size in args.batch_sizes:
         cuts = [pairs[first : first + size] for first in range(0, len(pairs), size)]
-        count = min(args.batches, len(cuts))
+        count = min(args.turns * _batches_per_turn(size), len(cuts))  # Spread evenly over the lengths
         rates[size] = _rates(calls, [_batch(cuts[(2 * at + 1) * len(cuts) // (2 * count)]) for at in range(count)])
     print(f"{describe_hardware('cpu')}, ONNX Runtime {onnxruntime.__version__}. Examples per second.\n")
     print(_table(rates, errors))

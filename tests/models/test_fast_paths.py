@@ -127,7 +127,7 @@ def test_the_benchmark_times_every_contender(inputs, capsys, monkeypatch, model,
 @pytest.mark.slow
 def test_the_benchmark_of_prediction_times_every_contender(inputs, capsys, monkeypatch):
     monkeypatch.setattr(prediction, "keep_freed_memory", lambda: None)
-    assert prediction.main([str(FORMAT_1 / "capsnet-bert"), str(inputs / "test.xml"), "--batches=2"]) == 0
+    assert prediction.main([str(FORMAT_1 / "capsnet-bert"), str(inputs / "test.xml"), "--turns=1"]) == 0
     rows = capsys.readouterr().out.splitlines()[4:]
     assert [row.count("×") for row in rows] == [2] * 10
     assert sum(row.startswith("| ONNX Runtime") for row in rows) == 4
