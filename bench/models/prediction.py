@@ -1,9 +1,8 @@
 """Times a saved model from text to sentiment, beside its bare encoder in ONNX Runtime and in PyTorch."""
 
 import argparse
+import statistics
 import sys
-import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,7 @@ from . import encoders
 from .plain import PLAIN
 
 _TURN_EXAMPLES = 32
-_PAUSE_SECONDS = 0.05  # Each library's threads spin for a while after a call, and would slow the next contender's.
+_PAUSE_SECONDS = 0.05
 _MOST_ERROR = {"float32": 1e-4, "int8": 0.5}  # Relative to the states' norm
 
 
@@ -100,21 +99,34 @@ def _batches_per_turn(size: int) -> int:
 
 
 def _rates(calls: Calls, batches: Sequence[Batch]) -> dict[Contender, float]:
-    """Examples per second. Contenders take turns, so that a drifting machine slows them all alike."""
-    seconds: Any = Counter()
+    """Examples per second, from the median turn's seconds per token. A passing disturbance does not move that."""
+    paces: dict[Contender, list[float]] = {one: [] for one in calls}
     for call in calls.values():
         call(batches[-1])
     count = _batches_per_turn(len(batches[0].texts))
     for first in range(0, len(batches), count):
+        turn = batches[first : first + count]
         for one, call in calls.items():
-            time.sleep(_PAUSE_SECONDS)
+            _let_threads_settle()
             if count > 1:
                 call(batches[0])  # Refills the caches.
             start = clock()
-            for batch in batches[first : first + count]:
+            for batch in turn:
                 call(batch)
-            seconds[one] += clock() - start
-    return {one: sum(len(batch.texts) for batch in batches) / seconds[one] for one in calls}
+            paces[one].append((clock() - start) / _tokens(turn))
+    length = _tokens(batches) / sum(len(batch.texts) for batch in batches)
+    return {one: 1 / (length * statistics.median(paces[one])) for one in calls}
+
+
+def _tokens(batches: Sequence[Batch]) -> int:
+    return sum(int(batch.tokens["length"].sum()) for batch in batches)
+
+
+def _let_threads_settle() -> None:
+    """Each library's threads spin for a while after a call. After a sleep, Linux might put them all on one core."""
+    end = clock() + _PAUSE_SECONDS
+    while clock() < end:
+        pass
 
 
 def _table(rates: Mapping[int, Mapping[Contender, float]], errors: Mapping[Contender, float]) -> str:
