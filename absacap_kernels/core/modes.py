@@ -67,7 +67,7 @@ def is_plain_eager(tensors: Iterable[Tensor | None]) -> bool:
 def is_fixed_size(size: Any) -> bool:
     """False if a graph is being recorded for other sizes too. To compare such a size would narrow the graph."""
     if is_dynamo_compiling():  # which shows a symbolic size as an int
-        return bool(torch.fx.experimental.symbolic_shapes.has_static_value(size))
+        return isinstance(size, int) and bool(torch.fx.experimental.symbolic_shapes.has_static_value(size))
     return type(size) is int
 
 

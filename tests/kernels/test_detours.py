@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from absacap_kernels import dual_routing, prediction_vectors, routing_pass
+from absacap_kernels import dual_routing, prediction_vectors, routing_pass, squash
 from absacap_kernels.core.plan import Plan
 
 from ..support import oracle
@@ -103,3 +103,11 @@ def test_compiling(dynamic, launched):
     compiled = torch.compile(dual_routing, backend="aot_eager", fullgraph=True, dynamic=dynamic)
     assert_near(step(compiled, operands), step(oracle.dual_routing, operands, torch.float64))
     assert launched == ["dual_routing" if dynamic else "dynamic_routing"]
+
+
+def test_compiling_an_op_whose_sizes_hold_a_whole_shape(launched):
+    torch.compiler.reset()
+    capsules = [torch.randn(4, 8)]
+    compiled = torch.compile(squash, backend="eager", fullgraph=True)
+    assert_near(step(compiled, capsules), step(oracle.squash, capsules, torch.float64))
+    assert launched == ["squash"]
