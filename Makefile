@@ -20,6 +20,8 @@ setup: $(INSTALLED)
 demo: $(INSTALLED)
 	$(BIN)/python -m bench.demo
 	$(BIN)/absacap demo
+	@echo; echo 'The built-in model, on 30 model-written reviews that have no labels:'
+	$(BIN)/absacap analyze examples/reviews.csv --by product --out runs/demo/mentions.csv --report runs/demo/report.html
 
 test: $(DEVELOPER)
 	$(PYTEST) -m '$(QUICK)' $(ARGS)

@@ -14,6 +14,6 @@ class Recipe:
     learning_rate: float = 5e-4
     head_rate_factor: float = 2.0
     encoder_dropout: float = 0.0
-    precision: str = "float32"
+    precision: str = "bfloat16"
     held_out: str = "beauty"  # The domain of DMASTE that is not trained on
     seed: int = 0

@@ -1,13 +1,13 @@
-"""The recipe of `builtin`, on a tiny encoder and a few model-written texts in each data set's format."""
+"""`builtin` as it ships; and its recipe, on a tiny encoder and a few model-written texts in each data set's format."""
 
 import json
 import random
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 import torch
-from absacap_models import InputError, load
+from absacap_models import InputError, analyze, load
 from absacap_models.builtin import dmaste, training
 from absacap_models.builtin.__main__ import main as builtin_main
 from absacap_models.builtin.corpus import DOMAINS, SEMEVAL_TESTS, Corpus
@@ -16,6 +16,9 @@ from absacap_models.builtin.recipe import Recipe
 from absacap_models.cli import main
 from absacap_models.inference.scoring import score
 from absacap_models.networks.batches import collate
+from absacap_models.storage.checksums import verify
+from absacap_models.storage.locating import BUILTIN_FOLDER
+from absacap_models.storage.model_folder import CHANGES, HISTORY, read_config
 from safetensors.torch import load_file
 
 from .support import reviews, term, write_xml
@@ -44,7 +47,8 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def recipe(inputs):
-    return Recipe(encoder=str(inputs / "roberta"), frozen_layers=0, rank=2, batch_tokens=256, learning_rate=0.5)
+    small = {"frozen_layers": 0, "rank": 2, "batch_tokens": 256, "precision": "float32"}
+    return Recipe(encoder=str(inputs / "roberta"), learning_rate=0.5, **small)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +57,23 @@ def made(data, recipe, tmp_path_factory):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in vars(recipe).items()]
     builtin_main(["train", f"--data={data}", f"--work={folder}", f"--out={folder / 'saved'}", *options])
     return folder
+
+
+def test_the_shipped_weights_are_whole_small_and_made_by_the_recipes_defaults():
+    verify(BUILTIN_FOLDER, read_config(BUILTIN_FOLDER), [CHANGES])
+    assert sum(path.stat().st_size for path in BUILTIN_FOLDER.iterdir()) < 25e6
+    assert json.loads((BUILTIN_FOLDER / HISTORY).read_text())["recipe"] == asdict(Recipe())
+
+
+@pytest.mark.slow
+def test_builtin_finds_terms_and_reads_negation():
+    texts = ["The service was not good", "The service was not bad at all", "Great screen, but the battery is poor."]
+    assert [(row["row"], row["aspect"], row["sentiment"]) for row in analyze(texts)] == [
+        (0, "service", "negative"),
+        (1, "service", "positive"),
+        (2, "screen", "positive"),
+        (2, "battery", "negative"),
+    ]
 
 
 def test_it_learns_from_no_test_sentence_and_no_held_out_review(data):

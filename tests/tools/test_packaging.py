@@ -120,7 +120,7 @@ def test_the_wheel_has_the_two_packages_whole_and_nothing_else(wheel):
     [metadata] = {name.split("/")[0] for name in names} - {"absacap_kernels", "absacap_models"}
     assert f"{metadata}/licenses/LICENSE" in names
     for package, folder in (("absacap_kernels", ROOT / "absacap_kernels"), ("absacap_models", ROOT / "models")):
-        sources = [*folder.rglob("*.py"), folder / "py.typed"]
+        sources = [*folder.rglob("*.py"), *folder.rglob("*.html"), *folder.glob("builtin/saved/*"), folder / "py.typed"]
         assert not {f"{package}/{path.relative_to(folder).as_posix()}" for path in sources} - names
 
 
