@@ -63,5 +63,7 @@ def _rows_to_check(case: Case, most_predictions: int) -> list[int] | None:
 
 
 def _relative_error(got: Tensor, exact: Tensor) -> float:
+    if torch.equal(got.double(), exact):  # Also a gradient that is 0, as with a single key
+        return 0.0
     error = (got.double() - exact).norm() / exact.norm()
     return error.nan_to_num(nan=torch.inf, posinf=torch.inf).item()

@@ -57,8 +57,9 @@ class JointCapsNet(CapsNet):
         passage, mask = mentions["passage"], length_mask(h, lengths)
         places = torch.arange(h.shape[1], device=h.device) - mentions["start"][:, None]
         shares = ((places >= 0) & (places < mentions["length"][:, None])) / mentions["length"][:, None]
-        a = (shares[:, None].to(h.dtype) @ h[passage])[:, 0]
-        x = self.primary(h, mask)[passage] + self.primary_aspect(a)[:, None]
+        # The backward of h[passage] would add in the order that the threads happen to arrive.
+        a = (shares[:, None].to(h.dtype) @ h.index_select(0, passage))[:, 0]
+        x = self.primary(h, mask).index_select(0, passage) + self.primary_aspect(a)[:, None]
         return self.dropout(x).to(self.dtype), self.dropout(self.aspect(a)).to(self.dtype), mask[passage]
 
     def forward(self, tokens: Tokens, labels: Tensor | None = None, marks: dict[str, Any] | None = None) -> Output:

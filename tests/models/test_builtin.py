@@ -21,6 +21,7 @@ from absacap_models.storage.locating import BUILTIN_FOLDER
 from absacap_models.storage.model_folder import CHANGES, HISTORY, read_config
 from safetensors.torch import load_file
 
+from ..support.driver import threads
 from .support import reviews, term, write_xml
 
 TESTED = reviews(2, 0)  # Also the first of MAMS's
@@ -55,7 +56,8 @@ def recipe(inputs):
 def made(data, recipe, tmp_path_factory):
     folder = tmp_path_factory.mktemp("made")
     options = [f"--{name.replace('_', '-')}={value}" for name, value in vars(recipe).items()]
-    builtin_main(["train", f"--data={data}", f"--work={folder}", f"--out={folder / 'saved'}", *options])
+    with threads(1):  # As the tests, which repeat this run to the last bit
+        builtin_main(["train", f"--data={data}", f"--work={folder}", f"--out={folder / 'saved'}", *options])
     return folder
 
 
@@ -127,7 +129,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(made, data, recipe, tmp_path
     with pytest.raises(InputError, match="do not continue that run"):
         training.train(replace(recipe, seed=1), corpus, checkpoint)
     got, want = training.train(recipe, corpus, checkpoint), torch.load(made / "checkpoint.pt")
-    torch.testing.assert_close(got["weights"], want["weights"], rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(got["weights"], want["weights"], rtol=0, atol=0)
 
 
 def test_a_model_trained_from_it_is_whole_by_itself(made, inputs, tmp_path):

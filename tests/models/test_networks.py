@@ -19,6 +19,7 @@ from absacap_models.training.trainer import fit, new_network, new_optimiser, tra
 from absacap_kernels import prediction_vectors, squash
 from absacap_kernels.core import dispatch
 
+from ..support.driver import threads
 from .support import PAPERS_MODELS, TINY, as_category, encoder_argument, reviews, term
 
 
@@ -124,6 +125,21 @@ def test_scores_depend_on_neither_batch_mates_nor_padding_and_survive_saving(cas
 
     model_folder.save(tmp_path, network, tokenizer, {})
     torch.testing.assert_close(scores(*model_folder.restore(tmp_path, "auto"), examples), alone, rtol=1e-4, atol=1e-6)
+
+
+def test_mentions_that_share_a_passage_add_their_gradients_in_one_order(build):
+    network, _ = build(*JOINT)
+    h = torch.randn(1, 256, network.encoder.width, requires_grad=True)
+    start = torch.arange(256)
+    mentions = {"passage": 0 * start, "start": start, "length": torch.ones_like(start)}
+
+    def gradient():
+        with threads(2):
+            x, aspect, _ = network.capsules_of(h, torch.tensor([256]), mentions)
+            return torch.autograd.grad((x * aspect[:, None]).sin().sum(), h)[0]
+
+    first = gradient()
+    assert all(torch.equal(gradient(), first) for _ in range(20))
 
 
 @pytest.mark.slow
