@@ -14,7 +14,7 @@ LARGEST = torch.finfo(torch.float32).max
 # Floats in a chunk's largest intermediate. A CPU wants them in its cache, and a GPU wants few launches.
 CPU_CHUNK, GPU_CHUNK = 2**20, 2**25
 # A matrix product adds its terms one after another, so its error grows with their number if they have one sign.
-LONGEST_SUM = 2048
+LONGEST_SUM = 256
 
 
 def launcher(launch: Callable[..., None]) -> Callable[..., None]:

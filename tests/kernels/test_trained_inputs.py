@@ -43,6 +43,12 @@ def test_the_weights_gradients_over_many_equal_samples(target, case, dtype):
     Truth.of(case, inputs, _same_for_all).check(run(target, case, inputs, upstream=_same_for_all))
 
 
+@over([find("dense_routing", "many-equal-capsules").resized(I=2000)], FLOAT32, where=_fast)
+def test_equal_capsules_in_a_layer_of_usual_size(target, case, dtype):
+    inputs = case.inputs()
+    Truth.of(case, inputs).check(run(target, case, inputs))
+
+
 def test_a_linear_layers_gradients_over_many_equal_rows():
     rows = 524_288
     weight, bias = torch.ones(3, 2, requires_grad=True), torch.zeros(3, requires_grad=True)
