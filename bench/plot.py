@@ -43,17 +43,17 @@ def draw_speed_ups(rows: list[dict[str, str]]) -> Figure:
     times: dict[tuple[str, str], dict[str, float]] = {}
     for row in rows:
         if row["step_ms"]:
-            times.setdefault((row["op"], row["sizes"]), {})[row["contender"]] = float(row["step_ms"])
+            times.setdefault((row["case"], row["sizes"]), {})[row["contender"]] = float(row["step_ms"])
     speed_ups = {
         case: found for case, step in times.items() if (found := speed_up(step.pop("ours", None), *step.values()))
     }
     cases = sorted(speed_ups, key=speed_ups.__getitem__)
     figure = Figure(figsize=(9, 1 + 0.24 * len(cases)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([f"{op}   {sizes}" for op, sizes in cases], [speed_ups[case] for case in cases], color="#2f6f9f")
+    bars = axes.barh(["   ".join(case) for case in cases], [speed_ups[case] for case in cases], color="#2f6f9f")
     axes.bar_label(bars, fmt="%.1f×", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.margins(x=0.08, y=0.02)
+    axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(f"Speed-up over the fastest baseline: forward + backward, {rows[0]['device']}, {rows[0]['dtype']}")
     return figure

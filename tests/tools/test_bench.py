@@ -201,9 +201,9 @@ def test_the_speed_plot_shows_the_published_ratios():
     with (root / "results" / "bench.csv").open(newline="") as file:
         [axes] = plot.draw_speed_ups(list(csv.DictReader(file))).axes
     table = [line.split(" | ") for line in (root / "docs" / "benchmarks.md").read_text("utf-8").splitlines()]
-    published = {(cells[1], cells[6]) for cells in table if len(cells) == 10 and cells[6].endswith("×")}
-    sizes = [label.get_text().split("   ")[1] for label in axes.get_yticklabels()]
-    assert set(zip(sizes, (text.get_text() for text in axes.texts), strict=True)) == published != set()
+    published = {f"{c[0][2:]}   {c[1]}": c[6] for c in table if len(c) == 10 and c[6].endswith("×")}
+    bars = zip(axes.get_yticklabels(), axes.texts, strict=True)
+    assert {case.get_text(): ratio.get_text() for case, ratio in bars} == published != {}
 
 
 @pytest.mark.slow
