@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any, Literal, overload
 
 from torch import Tensor
@@ -7,6 +8,8 @@ from ..core.description import Call, Noise
 from ..core.fx import fx_leaf
 from ..reference.dense_routing import dense_routing as reference
 from ..rules import RoutingRule
+from .dynamic_routing import through_votes
+from .product_order import build_dense_votes, dense_prefers_votes
 from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask, sweeps
 from .votes import Votes
 
@@ -134,4 +137,5 @@ _OP = routing_op(
     function=dense_routing,
     samples=_samples,
     multiply_adds=_multiply_adds,
+    detour=lambda call: partial(through_votes, build_dense_votes, call) if dense_prefers_votes(call) else None,
 )

@@ -7,9 +7,8 @@ from ..core.checks import FLOATS, check_shape
 from ..core.description import Call, Noise
 from ..core.fx import fx_leaf
 from ..reference.dual_routing import dual_routing as reference
-from ..reference.routing import zero_masked
 from ..rules import RoutingRule
-from .dynamic_routing import OP as GIVEN_VOTES
+from .dynamic_routing import through_votes
 from .product_order import build_votes, routing_prefers_votes
 from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask, sweeps
 from .votes import Votes
@@ -132,11 +131,6 @@ def _multiply_adds(call: Call) -> int:
     return count
 
 
-def _through_votes(call: Call, p: Tensor, w_in: Tensor | None, w_out: Tensor, mask: Tensor | None) -> Any:
-    found = GIVEN_VOTES("auto", (build_votes(call, zero_masked(p, mask), w_in, w_out), mask), call.options)
-    return tuple(part.to(p.dtype) for part in found) if call.options.return_coupling else found.to(p.dtype)
-
-
 def _samples(noise: Noise) -> list[dict[str, Any]]:
     p = noise(3, 37, 8)
     dual = {"p": p, "w_in": noise(37, 8, 20), "w_out": noise(3, 20, 9)}
@@ -152,5 +146,5 @@ _OP = routing_op(
     function=dual_routing,
     samples=_samples,
     multiply_adds=_multiply_adds,
-    detour=lambda call: partial(_through_votes, call) if routing_prefers_votes(call) else None,
+    detour=lambda call: partial(through_votes, build_votes, call) if routing_prefers_votes(call) else None,
 )

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from typing import Any, Literal, overload
 
 from torch import Tensor
@@ -7,6 +8,7 @@ from ..core.checks import FLOATS, check_shape
 from ..core.description import Call, Noise
 from ..core.fx import fx_leaf
 from ..reference.dynamic_routing import dynamic_routing as reference
+from ..reference.routing import zero_masked
 from ..rules import RoutingRule
 from .routing import DETACHED, Options, Sizes, check_mask, route, routing_op, sample_mask, sweeps
 from .votes import Votes, given
@@ -90,7 +92,7 @@ def dynamic_routing(
         (torch.Size([2, 3, 16]), torch.Size([2, 6, 3]))
     """
     found: Tensor | tuple[Tensor, Tensor] = route(
-        OP,
+        _OP,
         (u_hat, mask),
         _given,
         4,
@@ -103,6 +105,13 @@ def dynamic_routing(
         backend=backend,
     )
     return found
+
+
+def through_votes(build: Callable[..., Tensor], call: Call, p: Tensor, *weights_and_mask: Any) -> Any:
+    """Another routing op's detour: `build(call, p, *weights)` makes the votes, and this op routes them."""
+    *weights, mask = weights_and_mask
+    found = _OP("auto", (build(call, zero_masked(p, mask), *weights), mask), call.options)
+    return tuple(part.to(p.dtype) for part in found) if call.options.return_coupling else found.to(p.dtype)
 
 
 def _given(u_hat: Any) -> Votes:
@@ -124,7 +133,7 @@ def _samples(noise: Noise) -> list[dict[str, Any]]:
     return [{"u_hat": u_hat, "rule": "sabour", "mask": sample_mask(37)}, {"u_hat": u_hat, "rule": DETACHED}]
 
 
-OP = routing_op(
+_OP = routing_op(
     reference,
     name="dynamic_routing",
     inputs=("u_hat",),

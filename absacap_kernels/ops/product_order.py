@@ -1,6 +1,6 @@
-"""The orders in which the dual transform's products can be taken, and when one beats the CPU kernels' own.
+"""The orders in which the transforms' products can be taken, and when one beats the CPU kernels' own.
 
-Those never build the votes: w_out meets each sample's J sums, twice in a pass. With only a few input capsules, it is
+Those never build the votes: the dual transform's w_out meets each sample's J sums, twice in a pass. With only a few input capsules, it is
 cheaper to build the votes once, and with a wide middle, to multiply the two weights first.
 """
 
@@ -54,8 +54,25 @@ def routing_prefers_votes(call: Call) -> bool:
     return bool(min(_in_turn(call), _folded(call)) + 6 * passes * B * I * J * D + _PER_TORCH_STEP < factored)
 
 
+def build_dense_votes(call: Call, p: Tensor, weight: Tensor) -> Tensor:
+    with without_autocast(p):
+        return torch.einsum("bik,jidk->bijd", working(p), working(weight))
+
+
+def dense_prefers_votes(call: Call) -> bool:
+    """The kernel multiplies for one output at a time, so narrow ones leave lanes idle. Its threads share the inputs."""
+    B, I, J, D, K, _ = call.sizes
+    if B * I * K + J * I * D * K + 2 * call.options.iterations * B * J * D < B * I * J * D:  # the operands and sums
+        return False
+    is_narrow, is_few = D <= 12 and max(16, 8 * D) <= K, I <= 6 and K >= 24
+    return bool((is_narrow or is_few) and B * I * J * max(D, 8) * K > 4e6)
+
+
 def predictions_prefer_torch(call: Call) -> bool:
-    """The kernel takes the products in turn, and is made for a w_out that stays in the second-level cache."""
+    """The kernel takes the products in turn. It copies the weights, which pays only if many rows use them, and is made
+    for a w_out and a block of votes that stay in the second-level cache."""
     B, I, J, D, K, H = call.sizes
     copies = 2 * _PER_FLOAT * B * I * (K + J * D)
-    return bool(H * J * D > 200_000 or 2 * _folded(call) + copies + _PER_TORCH_STEP < _in_turn(call))
+    is_large = H * J * D > 200_000 or (J * D > 768 and B * I * J * D > 200_000)
+    has_few_rows = (H * J * D > 80_000 and B * I < 64) or (K * H > 200_000 and B < 16)
+    return bool(is_large or has_few_rows or 2 * _folded(call) + copies + _PER_TORCH_STEP < _in_turn(call))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from absacap_kernels import dual_routing, prediction_vectors, routing_pass, squash
+from absacap_kernels import dense_routing, dual_routing, prediction_vectors, routing_pass, squash
 from absacap_kernels.core.plan import Plan
 
 from ..support import oracle
@@ -50,6 +50,24 @@ def test_the_shared_transform(launched):
     assert launched == ["dynamic_routing"]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "kernel"),
+    [
+        ((32, 20, 96, 12, 2), "dynamic_routing"),
+        ((24, 2, 128, 10, 80), "dynamic_routing"),
+        ((32, 200, 8, 10, 16), "dense_routing"),
+        ((128, 20, 16, 40, 2), "dense_routing"),  # Narrow too, but its votes would outweigh its operands
+    ],
+)
+def test_dense_votes_are_built_for_narrow_outputs_and_few_inputs(sizes, kernel, launched):
+    B, I, K, J, D = sizes
+    torch.manual_seed(0)
+    p, weight, mask = torch.randn(B, I, K) / K**0.5, torch.randn(J, I, D, K), torch.rand(B, I) < 0.8
+    found = step(dense_routing, [p.masked_fill(~mask[..., None], torch.nan), weight], mask=mask)
+    assert_near(found, step(oracle.dense_routing, [p, weight], torch.float64, mask=mask))
+    assert launched == [kernel]
+
+
 def test_a_named_back_end_and_many_capsules_keep_the_kernel(launched):
     dual_routing(*dual_operands(*FOLDED), backend="cpu")
     dual_routing(*dual_operands(32, 32, 64, 64, 3, 32))
@@ -73,8 +91,11 @@ def test_half_precision_is_rounded_once(dtype):
     assert_near(found, wanted, torch.finfo(dtype).eps / 2)
 
 
-def test_prediction_vectors(launched):
-    operands = dual_operands(512, 1, 8, 512, 32, 4)
+@pytest.mark.parametrize(
+    "sizes", [(512, 1, 8, 512, 32, 4), (5, 40, 8, 8, 10, 120), (2, 6, 4, 400, 15, 17), (3, 1, 500, 500, 2, 3)]
+)
+def test_prediction_vectors(sizes, launched):
+    operands = dual_operands(*sizes)
     found = step(prediction_vectors, operands)
     assert_near(found, step(oracle.prediction_vectors, operands, torch.float64))
     assert found[0].is_contiguous() and not launched

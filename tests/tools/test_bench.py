@@ -245,3 +245,17 @@ def test_sweep_fails_where_auto_loses(monkeypatch, tmp_path, capsys):
         monkeypatch.setattr(sweep, "seconds_per_call", lambda *_, times=times, **__: times)
         assert sweep.main(arguments) == status
         assert capsys.readouterr().out.count("loses: 0.50×") == 4 * status
+
+
+@pytest.mark.parametrize(("spoilt", "status"), [(3, 0), (16, 1)])
+def test_sweep_reports_every_error_and_fails_on_a_usual_one(spoilt, status, monkeypatch, tmp_path, capsys):
+    def spoiling(name, case, settings):
+        contender, gain = build(name, case, settings), next(gains)
+        return lambda **arguments: gain * contender(**arguments)
+
+    gains = iter([1.001] * spoilt + [1] * 16)
+    monkeypatch.setattr(sweep, "_MOST_NUMBERS", 2**10)
+    monkeypatch.setattr(sweep, "step_times", lambda *_, **__: {OURS: 1.0, "reference": 3.0, "portable": 2.0})
+    monkeypatch.setattr(sweep, "build", spoiling)
+    assert sweep.main(["--kinds", "predictions", "--shapes", "1", "--csv", str(tmp_path / "sweep.csv")]) == status
+    assert f"again on {spoilt - 1} of 15" in capsys.readouterr().out
