@@ -1,7 +1,7 @@
 """The orders in which the transforms' products can be taken, and when one beats the CPU kernels' own.
 
-Those never build the votes: the dual transform's w_out meets each sample's J sums, twice in a pass. With only a few input capsules, it is
-cheaper to build the votes once, and with a wide middle, to multiply the two weights first.
+Those never build the votes: the dual transform's w_out meets each sample's J sums, twice in a pass. With only a few
+input capsules, it is cheaper to build the votes once, and with a wide middle, to multiply the two weights first.
 """
 
 from typing import Any
