@@ -1,5 +1,6 @@
 """Accuracy on what training makes: batches of like samples, and near ties between large logits."""
 
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -66,6 +67,34 @@ def test_near_ties_between_large_logits(target, case, dtype):
         layer, p = CapsuleRouting(32, 64, 3, 32), 0.3 * torch.randn(4, 32, 64) + torch.randn(64)
         inputs = {"p": p, "w_in": layer.w_in.detach(), "w_out": 4 * layer.w_out.detach()}
         Truth.of(case, inputs).check(run(target, case, inputs))
+
+
+@over(
+    [
+        find("dense_routing", "defaults").resized(B=21, I=2, K=2, J=40, D=600),
+        replace(find("dense_routing", "prior").resized(B=21, I=2, K=2, J=40, D=600), mask=None),
+    ],
+    FLOAT32,
+    where=_native,
+)
+def test_the_logits_of_wide_capsules(target, case, dtype):
+    """A few inputs among many outputs magnify the logits' rounding. One input's error is luck, so take the median."""
+    ratios = []
+    for seed in range(7):
+        torch.manual_seed(seed)
+        inputs = case.inputs()
+        inputs |= {name: inputs[name].std() * torch.randn_like(inputs[name]) for name in case.floats}
+        truth, found = Truth.of(case, inputs), run(target, case, inputs)
+        ratios.append(error(found["p"], truth.exact["p"]) / error(truth.plain["p"], truth.exact["p"]))
+    assert statistics.median(ratios) < 2
+
+
+@over([find("dual_routing", "defaults")], FLOAT32, where=_native)
+def test_a_gradient_that_gathers_from_many_wide_outputs(target, case, dtype):
+    torch.manual_seed(0)
+    case = replace(case.resized(B=4, I=4, K=4, H=4, J=100, D=2000), options={"iterations": 1})
+    inputs = case.inputs()
+    assert error(run(target, case, inputs)["p"], Truth.of(case, inputs).exact["p"]) < 1e-6
 
 
 @pytest.mark.parametrize("accumulate", [False, True])

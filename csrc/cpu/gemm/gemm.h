@@ -167,7 +167,15 @@ inline void gemm(Index rows, Index columns, Index depth, Left a, Right b, Produc
       });
 }
 
-// The same for operands of any size, in blocks that fit in the caches.
+// c = a · b as a sum of short sums, for products that lead to logits.
+INLINE void precise_gemm(Index rows, Index columns, Index depth, Left a, Right b, Product c, Index batch = 1) {
+  constexpr Index kPiece = 2 * kShortCapsule;
+  for (Index k = 0; k < depth; k += kPiece, a.data += kPiece * a.depth_stride, b.data += kPiece * b.stride) {
+    gemm(rows, columns, std::min(kPiece, depth - k), a, b, c, k ? add : assign, batch);
+  }
+}
+
+// `gemm` for operands of any size, in blocks that fit in the caches.
 inline void blocked_gemm(Index rows, Index columns, Index depth, Left a, Right b, Product c, Mode mode = assign) {
   constexpr Index kRowBlock = 120, kColumnBlock = 384, kDepthBlock = 128;
   if (depth > 2 * kShortSums * kDepthBlock) {  // in halves, as in long_sums.h

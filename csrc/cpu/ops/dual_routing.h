@@ -41,10 +41,10 @@ struct Dual : DualVotes {
 
   // [samples,J,D] -> [samples,J,H], and back.
   void to_middle(float* to, Index to_stride, const float* from, Index samples) const {
-    gemm(samples, H, D, {from, J * D, 1, D}, {w_out_transposed, H, D * H}, {to, to_stride, H}, assign, J);
+    precise_gemm(samples, H, D, {from, J * D, 1, D}, {w_out_transposed, H, D * H}, {to, to_stride, H}, J);
   }
   void to_output(float* to, const float* from, Index samples) const {
-    gemm(samples, D, H, {from, state, 1, H}, {w_out_floats, D, H * D}, {to, J * D, D}, assign, J);
+    precise_gemm(samples, D, H, {from, state, 1, H}, {w_out_floats, D, H * D}, {to, J * D, D}, J);
   }
 
   // Samples go in groups, which share each read of Ŵ, as long as their q stays in the second-level cache.
@@ -82,7 +82,7 @@ struct DualForward {
         const Buffer transposed(H * stride), coupling(J * stride);
         for_tiles(d.r, d.rows, b, d.tile, begin, end, [&](Tile tile) {
           transpose(transposed, stride, tile.rows, H, tile.columns, H);
-          gemm(J, tile.columns, H, {keys, H}, {transposed, stride}, {coupling, stride});
+          precise_gemm(J, tile.columns, H, {keys, H}, {transposed, stride}, {coupling, stride});
           softmax_tile(coupling, nullptr, J, stride, tile.columns, multiplier);
           gemm(J, H, tile.count, {coupling, stride}, {tile.rows, H}, {mixture, H}, add);
           if (d.r.returns_coupling(t)) write_coupling(d.r, b, tile, coupling, stride);
@@ -144,7 +144,7 @@ struct DualBackward {
         float* const grad_logits = grad_keys ? weights + J * stride : nullptr;
         for_tiles(r, d.rows, b, d.tile, begin, end, [&](Tile tile) {
           transpose(transposed, stride, tile.rows, H, tile.columns, H);
-          gemm(height, tile.columns, H, {stack, H}, {transposed, stride}, {weights, stride});
+          precise_gemm(height, tile.columns, H, {stack, H}, {transposed, stride}, {weights, stride});
           if (exact[n]) exact[n]->write_logits(weights, stride, t, tile.first, tile.count);
           softmax_tile(weights, grad_logits, J, stride, tile.columns, exact[n] ? kLog2E : multiplier);
           if (exact[n] && grad_logits) recentre(grad_logits, weights, J, stride, tile.columns);
@@ -169,7 +169,7 @@ struct DualBackward {
     const Index H = d.H;
     const Buffer shares = Buffer::zeros(s.count * H);
     if (r.first_live == 0)
-      gemm(s.count, H, r.state, {group.grad_sums(0), r.state}, {d.w_out_transposed, H}, {shares, H});
+      blocked_gemm(s.count, H, r.state, {group.grad_sums(0), r.state}, {d.w_out_transposed, H}, {shares, H});
     for (Index n = 0, b = s.first; n < s.count; ++n, ++b) {
       Split(s.threads, r.I, kWorkPerFloat * H).run([&](Index begin, Index end) {
         float* const rows = grad_rows(b, begin);

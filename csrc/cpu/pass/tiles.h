@@ -4,6 +4,7 @@
 
 #include "../../common/routing_pass.h"
 #include "../simd/dtypes.h"
+#include "../simd/long_sums.h"
 #include "../simd/shuffles.h"
 
 #define EACH_STEP(t) UNROLL for (int t = 0; t < kSteps; ++t)
@@ -273,7 +274,7 @@ class Layout {
 
 // Σ_d rows_d · vectors_d for kCount steps. Every count rounds alike.
 template <int kCount>
-INLINE void dot(Vec (&sums)[kCount], const float* rows, const float* vectors, Index width) {
+INLINE void short_dot(Vec (&sums)[kCount], const float* rows, const float* vectors, Index width) {
   constexpr Index kStride = kCount * kLanes;
   Vec odd[kCount];
   UNROLL for (int t = 0; t < kCount; ++t) sums[t] = odd[t] = Vec{};
@@ -286,9 +287,30 @@ INLINE void dot(Vec (&sums)[kCount], const float* rows, const float* vectors, In
   if (width) UNROLL for (int t = 0; t < kCount; ++t) sums[t] += load(rows + t * kLanes) * load(vectors);
 }
 
+template <int kCount>
+__attribute__((noinline)) void long_dot(float* to, const float* rows, const float* vectors, Index width) {
+  CarriedSum totals[kCount];
+  for (Index d = 0; d < width; d += kShortCapsule) {
+    Vec sums[kCount];
+    short_dot(sums, rows + d * kCount * kLanes, vectors + d * kLanes, std::min(kShortCapsule, width - d));
+    UNROLL for (int t = 0; t < kCount; ++t) totals[t].add(sums[t]);
+  }
+  UNROLL for (int t = 0; t < kCount; ++t) store(to + t * kLanes, totals[t].total());
+}
+
+template <int kCount>
+INLINE void dot(Vec (&sums)[kCount], const float* rows, const float* vectors, Index width) {
+  if (width <= 2 * kShortCapsule) return short_dot(sums, rows, vectors, width);  // which has two running sums
+  float totals[kCount * kLanes];
+  long_dot<kCount>(totals, rows, vectors, width);
+  UNROLL for (int t = 0; t < kCount; ++t) sums[t] = load(totals + t * kLanes);
+}
+
 // Two dot products that share the loads of the rows, and round as `dot` does.
 INLINE void two_dots(Row (&sums)[2], const float* rows, const float* first, const float* second, Index width) {
-  if constexpr (kRegisters < 32) return dot(sums[0], rows, first, width), dot(sums[1], rows, second, width);
+  if (kRegisters < 32 || width > 2 * kShortCapsule) {
+    return dot(sums[0], rows, first, width), dot(sums[1], rows, second, width);
+  }
   Row odd[2] = {};
   EACH_STEP(t) sums[0][t] = sums[1][t] = Vec{};
   const auto step = [&](Row(&to)[2], Index d) __attribute__((always_inline)) {

@@ -254,10 +254,23 @@ class DenseLanes {
       if (kGradient) grad[v] += u * load(grad_sums + at);
     };
     predict(block, i, 1, j, score, add_waiting);
+    if (D > kShortCapsule) {
+      const Index at = j * D * S;
+      for (int v = 0; v < kVectors; ++v) {
+        store(logits + v * kLanes, long_dot(u_hat + at, keys + at, v));
+        if (kGradient) store(weights + v * kLanes, long_dot(u_hat + at, grad_sums + at, v));
+      }
+      return;
+    }
     UNROLL for (int v = 0; v < kVectors; ++v) {
       store(logits + v * kLanes, logit[v]);
       if (kGradient) store(weights + v * kLanes, grad[v]);
     }
+  }
+
+  // For one vector of samples, from two [D, S].
+  __attribute__((noinline)) Vec long_dot(const float* left, const float* right, int v) const {
+    return sum_of(v * kLanes, D * S, S, [&](Index at) { return load(left + at) * load(right + at); });
   }
 
   // sum_j += weights_j · û_j

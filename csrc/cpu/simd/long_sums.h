@@ -8,6 +8,8 @@ namespace absacap::ISA {
 
 // How many short sums may be added one after another.
 constexpr Index kShortSums = 16;
+// The widest capsule whose logit may be one running sum. The softmax magnifies that sum's error.
+constexpr Index kShortCapsule = 32;
 
 // total [count] = the sum over items `begin` to `end`. Calls put(begin, end, to), which writes a run's own sum, for
 // runs of at most `longest` items, in order.
