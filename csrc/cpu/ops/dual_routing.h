@@ -62,7 +62,7 @@ struct DualForward {
     for (Index b = s.first; b < s.first + s.count; ++b) {
       float* mixture = d.mixture(0, b);
       d.split(s).sum(mixture, d.H, kShortSums, [&](Index begin, Index end, float* sum) {
-        for_tiles(d.r, d.rows, b, d.tile, begin, end, [&](Tile tile) { add_rows(sum, tile, d.H); });
+        for_tiles(d.r, d.rows, b, d.tile, kLanes, begin, end, [&](Tile tile) { add_rows(sum, tile, d.H); });
       });
       for (Index h = 0; h < d.H; ++h) mixture[h] /= d.J;
       for (Index j = 1; j < d.J; ++j) copy(mixture + j * d.H, mixture, d.H);
@@ -80,7 +80,7 @@ struct DualForward {
       d.split(s).sum(d.mixture(t, b), d.state, kShortSums, [&](Index begin, Index end, float* mixture) {
         [[maybe_unused]] const FlushSubnormals flush;
         const Buffer transposed(H * stride), coupling(J * stride);
-        for_tiles(d.r, d.rows, b, d.tile, begin, end, [&](Tile tile) {
+        for_tiles(d.r, d.rows, b, d.tile, kLanes, begin, end, [&](Tile tile) {
           transpose(transposed, stride, tile.rows, H, tile.columns, H);
           precise_gemm(J, tile.columns, H, {keys, H}, {transposed, stride}, {coupling, stride});
           softmax_tile(coupling, nullptr, J, stride, tile.columns, multiplier);
@@ -142,7 +142,7 @@ struct DualBackward {
         [[maybe_unused]] const FlushSubnormals flush;
         const Buffer transposed(H * stride), weights(height * stride);
         float* const grad_logits = grad_keys ? weights + J * stride : nullptr;
-        for_tiles(r, d.rows, b, d.tile, begin, end, [&](Tile tile) {
+        for_tiles(r, d.rows, b, d.tile, kLanes, begin, end, [&](Tile tile) {
           transpose(transposed, stride, tile.rows, H, tile.columns, H);
           precise_gemm(height, tile.columns, H, {stack, H}, {transposed, stride}, {weights, stride});
           if (exact[n]) exact[n]->write_logits(weights, stride, t, tile.first, tile.count);

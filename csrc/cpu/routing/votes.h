@@ -38,7 +38,7 @@ class Votes {
 
   void first_pass(Samples s, float* sums) const {
     split(s).sum(sums, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
-      for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) { add_rows(sum, tile, r_.state); });
+      for_tiles(r_, rows_, s.first, tile_, step_, begin, end, [&](Tile tile) { add_rows(sum, tile, r_.state); });
     });
     for (Index at = 0; at < r_.state; ++at) sums[at] /= r_.J;
   }
@@ -49,7 +49,7 @@ class Votes {
     split(s).sum(sums, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
       const Buffer coupling(r_.J * tile_);
-      for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
+      for_tiles(r_, rows_, s.first, tile_, step_, begin, end, [&](Tile tile) {
         agree<1>(coupling, tile, {scaled_down});
         softmax_tile(coupling, nullptr, r_.J, tile_, tile.columns, multiplier);
         mix(sum, coupling, tile);
@@ -63,7 +63,7 @@ class Votes {
     const float multiplier = scale_down(scaled_down, keys, r_.state);
     split(s).sum(grad_keys ? grad_keys : unused, r_.state, kShortSums, [&](Index begin, Index end, float* sum) {
       [[maybe_unused]] const FlushSubnormals flush;
-      for_tiles(r_, rows_, s.first, tile_, begin, end, [&](Tile tile) {
+      for_tiles(r_, rows_, s.first, tile_, step_, begin, end, [&](Tile tile) {
         float* coupling = weights(tile.first, coupling_term(r_, t));
         float* grad_logits = grad_keys ? coupling + r_.J * tile_ : nullptr;
         if (grad_keys) agree<2>(coupling, tile, {scaled_down, grad_sums});
@@ -106,7 +106,13 @@ class Votes {
     const Index J = r_.J, D = r_.D, state = r_.state, stride = tile_;
     with_fitting_vector(D, [&](auto zero) {
       using V = decltype(zero);
-      for (Index i = 0; i < tile.columns; i += kWidth<V>) {
+      const Index whole = tile.height / kWidth<V> * kWidth<V>;
+      if (whole < tile.columns) fill(logits, kKeys * J * stride, 0);
+      for (Index row = 0; whole < tile.count && row < kKeys * J; ++row) {
+        const float *rows = tile.rows + whole * state + row % J * D, *key = keys[row / J] + row % J * D;
+        store(logits + row * stride + whole, first_row_dots<V>(rows, state, key, 0, D, tile.count - whole));
+      }
+      for (Index i = 0; i < whole; i += kWidth<V>) {
         for (Index j = 0; j < J; ++j) {
           prefetch<true>(tile.rows + i * state + j * D * kWidth<V>, 16 * state, D * kWidth<V>);
           const float* const rows = tile.rows + i * state + j * D;
@@ -123,7 +129,7 @@ class Votes {
     const Index J = r_.J, D = r_.D, state = r_.state, stride = tile_;
     with_fitting_vector(D, [&](auto zero) {
       for (Index j = 0; j < J; ++j) {
-        add_weighted_rows<decltype(zero)>(sum + j * D, weights + j * stride, tile.rows + j * D, state, tile.columns, D);
+        add_weighted_rows<decltype(zero)>(sum + j * D, weights + j * stride, tile.rows + j * D, state, tile.height, D);
       }
     });
   }
@@ -155,6 +161,7 @@ class Votes {
   Rows rows_, grad_;
   bool streams_;
   Index tile_ = std::min(round_up(r_.I, kLanes), std::clamp<Index>(3072 / r_.state / kLanes, 1, 8) * kLanes);
+  Index step_ = 2 * r_.I <= kLanes ? 4 : kLanes;  // a few capsules would be mostly padding
   Index tiles_ = ceil_div(r_.I, tile_), terms_ = gradient_terms(r_);
   Buffer weights_;  // [tiles, terms, J, tile]
 };
