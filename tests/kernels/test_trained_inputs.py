@@ -6,7 +6,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from absacap_kernels import CapsuleRouting, RoutingRule, dual_routing, guided_routing, squash
+from absacap_kernels import (
+    CapsuleRouting,
+    RoutingRule,
+    dense_routing,
+    dual_routing,
+    guided_routing,
+    routing_pass,
+    squash,
+)
 from absacap_kernels.layers import linear
 
 from ..support import oracle
@@ -95,6 +103,17 @@ def test_a_gradient_that_gathers_from_many_wide_outputs(target, case, dtype):
     case = replace(case.resized(B=4, I=4, K=4, H=4, J=100, D=2000), options={"iterations": 1})
     inputs = case.inputs()
     assert error(run(target, case, inputs)["p"], Truth.of(case, inputs).exact["p"]) < 1e-6
+
+
+@over([find("dense_routing", "defaults")], FLOAT32, where=_native)
+def test_a_wide_capsules_logit_that_overflows_is_a_coupling_of_zero(target, case, dtype):
+    votes = torch.ones(1, 2, 2, 65)
+    votes[0, 0, 0] = -2e37
+    assert (routing_pass(votes, torch.ones(1, 2, 65), backend="cpu").sum == torch.tensor([[0.5], [1.5]])).all()
+    p, weight = torch.ones(32, 3, 1), torch.zeros(2, 3, 33, 1)
+    weight[0, :, :32], weight[1, :, :32] = torch.tensor([-1e38, 6e37, 5e37]).view(3, 1, 1), 1
+    wanted = oracle.dense_routing(p.double(), weight.double(), iterations=2)
+    assert error(dense_routing(p, weight, 2, backend="cpu"), wanted) < 1e-5
 
 
 @pytest.mark.parametrize("accumulate", [False, True])

@@ -28,7 +28,8 @@ class CarriedSum {
  public:
   INLINE void add(Vec term) {
     const Vec corrected = term - excess_, next = total_ + corrected;
-    excess_ = (next - total_) - corrected;
+    const Vec excess = (next - total_) - corrected;
+    excess_ = excess - excess == 0 ? excess : Vec{};  // or an infinite total would turn into NaN
     total_ = next;
   }
   Vec total() const { return total_; }
