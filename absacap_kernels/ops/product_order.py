@@ -25,26 +25,20 @@ def _in_turn(call: Call) -> int:
 
 
 def _folded(call: Call) -> float:
-    """p · (w_in · w_out)"""
+    """p · (w_in · w_out). This gives the votes input by input, so they are copied to put the samples first."""
     B, I, J, D, K, H = call.sizes
     if "w_in" not in call.shapes:
         return float("inf")
     cost: int = (I * K + _PER_FLOAT) * H * J * D + _PER_FLOAT * I * K * H + (B + 2 * _PER_FLOAT) * I * K * J * D
-    return cost
-
-
-def _folded_with_copies(call: Call) -> float:
-    """Folded weights give the votes input by input, so they must be copied to put the samples first."""
-    B, I, J, D, K, _ = call.sizes
-    cost: float = _folded(call) + _PER_FLOAT * B * I * (K + 2 * J * D)
-    return cost
+    copies: int = _PER_FLOAT * B * I * (K + 2 * J * D)
+    return cost + copies
 
 
 def build_votes(call: Call, p: Tensor, w_in: Any, w_out: Tensor) -> Tensor:
     """[B,I,J,D] in working precision, by torch's products in the cheaper order."""
     p, w_out = working(p), working(w_out)
     with without_autocast(p):
-        if _folded_with_copies(call) < _in_turn(call):
+        if _folded(call) < _in_turn(call):
             return torch.einsum("bik,ikjd->bijd", p, torch.einsum("ikh,jhd->ikjd", working(w_in), w_out))
         q = p if w_in is None else torch.einsum("bik,ikh->bih", p, working(w_in))
         return torch.tensordot(q, w_out, ([2], [1]))  # einsum would not use a matrix product at H = 1
@@ -58,7 +52,7 @@ def routing_prefers_votes(call: Call) -> bool:
     projection = (B + _PER_FLOAT) * I * K * H * ("w_in" in call.shapes)
     products = (2 * passes - 1) * J * H * (1.5 * (B + _PER_FLOAT) * D + B * I)  # few samples share a read of w_out
     factored = projection + products + passes * B * J * (60 * H + 10 * D)  # and each pass's keys and sums
-    built = min(_in_turn(call), _folded_with_copies(call)) + 6 * passes * B * I * J * D + _PER_TORCH_STEP
+    built = min(_in_turn(call), _folded(call)) + 6 * passes * B * I * J * D + _PER_TORCH_STEP
     return bool(built < factored)
 
 
@@ -82,4 +76,4 @@ def predictions_prefer_torch(call: Call) -> bool:
     B, I, J, D, K, H = call.sizes
     is_large = H * J * D > 200_000 or (J * D > 768 and B * I * J * D > 200_000)
     has_few_rows = (H * J * D > 80_000 and B * I < 64) or (K * H > 200_000 and B < 16)
-    return bool(is_large or has_few_rows or 2 * _folded_with_copies(call) + _PER_TORCH_STEP < _in_turn(call))
+    return bool(is_large or has_few_rows or 2 * _folded(call) + _PER_TORCH_STEP < _in_turn(call))
