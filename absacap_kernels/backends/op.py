@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling, is_exporting
 
 from ..core import flops, log, modes, sharding
 from ..core.checks import check_dtypes_agree
-from ..core.description import Call, Description, Tensors
+from ..core.description import OPS, Call, Description, Tensors
 from ..core.gradients import apply_directly
 from ..core.plan import Plan
 from . import dispatch, race, registration
@@ -60,6 +61,8 @@ class Op(Description):
 
     def __call__(self, backend: str, tensors: Tensors, options: Any) -> Any:
         if not (modes.is_plain_eager(tensors) and type(backend) is str):
+            if is_dynamo_compiling() and type(backend) is str and not is_exporting() and _allow_as_one_node():
+                return _as_one_node(self.name, backend, tuple(tensors), *options)
             with modes.comparing_sizes():
                 call = self.check(tensors, options)
                 if any(map(sharding.is_distributed, tensors)):
@@ -144,3 +147,12 @@ class Op(Description):
         with modes.comparing_sizes():
             count = len(self.result_shapes(self.measure(options, **self.named(tensors)), options))
         return outputs[0] if count == 1 else tuple(outputs[:count])
+
+
+def _as_one_node(name: str, backend: str, tensors: Tensors, *options: Any) -> Any:
+    """An op under torch.compile, whose nodes take only tensors and plain values."""
+    op: Any = OPS[name]
+    return op(backend, tensors, op.options(*options))
+
+
+_allow_as_one_node = modes.whole_when_compiled(_as_one_node)
