@@ -17,9 +17,10 @@ from .plan import Plan
 
 # The default steps answer what matters most. Each of the others is a run of its own.
 DEFAULT_STEPS, _TESTS = ("core", "bench"), ("core", "suite", "graphs", "training", "sanitizer")
-STEPS = (*_TESTS, "bench", "compiled", "models", "tiles")
+_TIMINGS = ("compiled", "bench", "tiles", "models")
+STEPS = (*_TESTS, *_TIMINGS)
 # When each stage must end, as a share of the time allowed. What a stage does not use goes to the next.
-_FIRST_RUNS_END, _BUILD_ENDS, _CHECKS_END = 0.2, 0.5, 0.72
+_FIRST_RUNS_END, _BUILD_ENDS, _CHECKS_END = 0.2, 0.5, 0.6
 _MINUTES, _OTHER_MINUTES, _REHEARSAL_MINUTES = 5.0, 9.0, 20.0
 _SOURCE = Path(__file__).resolve().parents[2]
 _WORK = _SOURCE / "build" / "gpu-check"
@@ -107,24 +108,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         stage(plan.first_runs(_SOURCE / "build" / "toolchains"), _FIRST_RUNS_END, plan.cores)
         stage(plan.build(_SOURCE), _BUILD_ENDS, 1)
-        tests = [job for step in _TESTS if step in args.only for job in getattr(plan, step)()]
-        is_compiled = "compiled" in args.only
-        warm_ups = plan.warm_ups(is_compiled) if is_compiled or "bench" in args.only else {}
-        alone = plan.models() if "models" in args.only else []
-        if "tiles" in args.only:
-            tests, alone = [*tests, *plan.tiles(is_timed=False)], [*alone, *plan.tiles(is_timed=True)]
-        stage([*tests, *warm_ups.values()], _CHECKS_END if warm_ups or alone else 1, plan.cores)
-        # Inductor chose these launch shapes on a crowded GPU. Choosing again is fair to the baselines.
-        for choice in (_WORK / "inductor").rglob("*.best_config"):
-            choice.unlink()
-        sound: dict[str, list[str]] = {}
-        for (case, dtype), job in warm_ups.items():
-            if job.status != FAILED:
-                sound.setdefault(dtype, []).append(case)
-        timings = [*plan.timings(sound, is_compiled), *alone]
-        for done, job in enumerate(timings):  # each gets its share of what is left, so that none starves the next
-            used = (time.monotonic() - started) / (60 * args.minutes)
-            stage([job], used + (1 - used) / (len(timings) - done), 1)
+        tests, timings = (
+            [job for step in kind if step in args.only for job in getattr(plan, step)()] for kind in (_TESTS, _TIMINGS)
+        )
+        stage(tests, _CHECKS_END if timings else 1, plan.cores)
+        stage(timings, 1, plan.cores + plan.cores // 2)  # those that have compiled only wait
     except KeyboardInterrupt:
         history.append(Job("interrupted", [], status=FAILED))
     print(f"\n{write_report()}\n\nWritten to {args.out / 'report.md'} after {time.monotonic() - started:.0f} s.")

@@ -1,5 +1,9 @@
-"""Runs commands side by side until a deadline. One that fails or hangs does not stop the others."""
+"""Runs commands side by side until a deadline. One that fails does not stop the others.
 
+Each inherits a share of one lock. So benchmarks compile together, and then take the whole lock in turn to be timed.
+"""
+
+import fcntl
 import os
 import signal
 import subprocess
@@ -9,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, sleep
+
+from ..timing import SHARED_LOCK
 
 PASSED, FAILED, UNFINISHED, SKIPPED = "passed", "FAILED", "out of time", "skipped"
 GRACE_SECONDS = 8.0  # between interrupting a job and killing it, for pytest to print what it found
@@ -32,11 +38,17 @@ class _Running:
     def __init__(self, job: Job, directory: Path, environment: Mapping[str, str]) -> None:
         self.job, self.started, self.interrupted, self.shown = job, monotonic(), False, 0
         self.log = directory / f"{job.name}.log"
+        with (directory / "lock").open("wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            self._start(directory, {**environment, **job.environment, SHARED_LOCK: str(lock.fileno())}, lock.fileno())
+
+    def _start(self, directory: Path, environment: Mapping[str, str], lock: int) -> None:
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
-                job.command,
+                self.job.command,
                 cwd=directory,
-                env={**environment, **job.environment},
+                env=environment,
+                pass_fds=[lock],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -87,8 +99,10 @@ def run(jobs: Sequence[Job], directory: Path, environment: Mapping[str, str], de
                 waiting.clear()
                 for one in running:
                     one.interrupt()
-            while waiting and len(running) < at_once:
-                running.append(_Running(waiting.pop(0), directory, environment))
+            with suppress(BlockingIOError):  # a job is being timed
+                while waiting and len(running) < at_once:
+                    running.append(_Running(waiting[0], directory, environment))
+                    del waiting[0]
             for one in running:
                 one.show_output()
             sleep(0.05)

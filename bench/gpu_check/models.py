@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from absacap_models.data.demo_reviews import compose_reviews, write_random_vectors
 
 from bench.models.__main__ import main as benchmark
+from bench.timing import wait_to_be_alone
 
 
 def main(model: str, *options: str) -> int:
@@ -19,6 +20,7 @@ def main(model: str, *options: str) -> int:
         data, vectors = Path(scratch, "data.jsonl"), Path(scratch, "vectors.txt")
         data.write_text("\n".join(json.dumps(vars(example)) for example in examples), encoding="utf-8")
         write_random_vectors(vectors, examples, 300, seed=0)
+        wait_to_be_alone()
         return benchmark(
             [f"--model={model}", f"--encoder=glove:{vectors}", f"--train={data}", f"--test={data}", *options]
         )

@@ -18,8 +18,6 @@ from .tiles import CHANGES
 _PYTHON = (sys.executable, "-u")
 _OLDEST = {"torch": "2.11", "triton": "3.6.0"}  # that the package accepts, and the Triton that this torch pins
 _STAND_INS = {"cuda": "cuda-emulator", "triton": "triton-interpreter"}
-# The two back ends' common ground, where the order of dispatch.BACKENDS is decided.
-_SERVED_BY_BOTH = ("dual-abascap", "squash-stream", "lcm-stream")
 _OUTSIDE_THE_SUITE = ("gpu/test_device.py", "kernels/test_other_tools.py")  # a step of its own; needs ONNX Runtime
 _REHEARSED: tuple[str, ...] = ("dual-abascap", "mind")  # an op, and an algorithm on routing_pass
 _MODELS = ("abascap", "capsnet")
@@ -102,41 +100,27 @@ class Plan:
                     jobs.append(Job(name, [], skip="compute-sanitizer is not installed"))
         return jobs
 
-    def warm_ups(self, is_compiled: bool) -> dict[tuple[str, str], Job]:
-        """Each benchmark in a process of its own, to check it and to fill the compilers' caches."""
-        cases, dtypes = (_REHEARSED, ["float32"]) if self.rehearsal else (tuple(TARGETS), ["float32", "bfloat16"])
-        return {
-            (case, dtype): self._bench(f"check-{case}-{dtype}", [case], dtype, is_compiled, "--no-memory")
-            for dtype in dtypes
-            for case in cases
-        }
+    def bench(self) -> list[Job]:
+        return self._timings("time", ["float32", "bfloat16"], "--no-compile")
 
-    def timings(self, cases: dict[str, list[str]], is_compiled: bool) -> list[Job]:
-        """`cases` are by dtype. Each job writes a case's rows as it ends."""
-        jobs = [self._bench(f"time-{dtype}", names, dtype, is_compiled) for dtype, names in cases.items()]
-        if not is_compiled or self.rehearsal:
-            return jobs
-        return [*jobs, self._bench("time-triton", _SERVED_BY_BOTH, "float32", False, "--backend=triton")]
+    def compiled(self) -> list[Job]:
+        return self._timings("time-compiled", ["float32"])
 
     def models(self) -> list[Job]:
         options = ["--no-compile", "--rounds=1", f"--steps={3 if self.rehearsal else 100}"]
         return [Job(f"model-{name}", [*_PYTHON, "-m", "bench.gpu_check.models", name, *options]) for name in _MODELS]
 
-    def tiles(self, is_timed: bool) -> list[Job]:
-        """Jobs that are not timed run side by side, and fill Triton's cache for those that are."""
+    def tiles(self) -> list[Job]:
         cases, environment = (["mind"], {"TRITON_INTERPRET": "1"}) if self.rehearsal else (list(CHANGES), {})
-        name, options = ("tiles", []) if is_timed else ("check-tiles", ["--no-time"])
-        command = [*_PYTHON, "-m", "bench.gpu_check.tiles", *options]
-        return [Job(f"{name}-{case}", [*command, case], environment) for case in cases]
+        return [Job(f"tiles-{case}", [*_PYTHON, "-m", "bench.gpu_check.tiles", case], environment) for case in cases]
 
-    def _bench(self, name: str, cases: Sequence[str], dtype: str, is_compiled: bool, *options: str) -> Job:
-        options = options if is_compiled else (*options, "--no-compile")
+    def _timings(self, prefix: str, dtypes: Sequence[str], *options: str) -> list[Job]:
         device = "cpu" if self.rehearsal else "cuda"
         python = [*_PYTHON, "-W", "error:absacap_kernels uses"]  # or a fallback would be timed as a kernel
-        return Job(
-            name,
-            [*python, "-m", "bench", *cases, f"--device={device}", f"--dtype={dtype}", f"--csv={name}.csv", *options],
-        )
+        cases, dtypes = (_REHEARSED, dtypes[:1]) if self.rehearsal else (tuple(TARGETS), dtypes)
+        names = {f"{prefix}-{case}-{dtype}": (case, f"--dtype={dtype}") for dtype in dtypes for case in cases}
+        command = [*python, "-m", "bench", f"--device={device}", *options]
+        return [Job(name, [*command, *chosen, f"--csv={name}.csv"]) for name, chosen in names.items()]
 
 
 def _pytest(paths: Sequence[str], keywords: str, workers: int | None = None) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import pairwise
 from pathlib import Path
 
 from ..figures import markdown, speed_up
@@ -36,22 +36,19 @@ TARGETS = {
     "dual-memory": Target(megabytes=300),
     "em-memory": Target(megabytes=600),
 }
-_COLUMNS = "Case|dtype|Back end|Step, ms|Speed-up|In graphs|Launches|Share of ceiling|Peak, MB|Targets"
+_COLUMNS = "Case|dtype|Step, ms|Speed-up|In graphs|Launches|Share of ceiling|Peak, MB|Targets"
 
 
 def read(paths: Sequence[Path]) -> list[dict[str, str]]:
-    """The lines of bench's CSV files, each with the back end that was asked for."""
-    lines = []
-    for path in paths:
-        with path.open(newline="", encoding="utf-8") as file:
-            lines += [{"backend": "triton" if "triton" in path.name else "auto", **row} for row in csv.DictReader(file)]
-    return lines
+    """The lines of bench's CSV files."""
+    return [row for path in paths for row in csv.DictReader(path.read_text(encoding="utf-8").splitlines())]
 
 
 def table(lines: Rows, judged: bool) -> str:
     """In Markdown. The targets mean nothing on a CPU, so a rehearsal is not `judged`."""
-    cases = groupby(lines, key=lambda line: (line["case"], line["dtype"], line["backend"]))
-    return markdown(_COLUMNS.split("|"), (_cells(list(group), judged) for _, group in cases))
+    starts = [place for place, line in enumerate(lines) if line["contender"] == "ours"]
+    cases = (lines[start:end] for start, end in pairwise([*starts, len(lines)]))
+    return markdown(_COLUMNS.split("|"), (_cells(rows, judged) for rows in cases))
 
 
 def _cells(rows: Rows, judged: bool) -> list[str]:
@@ -60,7 +57,7 @@ def _cells(rows: Rows, judged: bool) -> list[str]:
     eager, in_graphs = _speed_up(rows, "step_ms"), _speed_up(rows, "graph_step_ms")
     forward, backward = _number(ours, "forward_launches"), _number(ours, "backward_launches")
 
-    target = TARGETS[ours["case"]] if judged and ours["backend"] == "auto" else Target()
+    target = TARGETS[ours["case"]] if judged else Target()
     most_forward, most_backward = target.launches or (None, None)
     verdicts = [
         _verdict("{:g}×", target.speed_up, eager),
@@ -73,7 +70,6 @@ def _cells(rows: Rows, judged: bool) -> list[str]:
     return [
         ours["case"],
         ours["dtype"],
-        ours["backend"],
         _shown("{:.3g}", step),
         _shown("{:.2f}×", eager),
         _shown("{:.2f}×", in_graphs),

@@ -23,7 +23,7 @@ from ..ops.accuracy import check
 from ..ops.cases import CASES, Case
 from ..ops.contenders import OURS, Settings, build, training_step
 from ..ops.inputs import make_arguments, make_upstream
-from ..timing import seconds_per_call
+from ..timing import seconds_per_call, wait_to_be_alone
 
 Change = Callable[[], AbstractContextManager[Any]]
 _INTERPRETED_SIZES = {"B": 2, "I": 9, "J": 3, "N": 1, "m": 9, "n": 9}
@@ -97,7 +97,7 @@ def _checked_step(case: Case, device: str) -> Callable[[], object]:
     return training_step(ours, arguments, upstream)
 
 
-def sweep(name: str, is_timed: bool) -> list[list[str]]:
+def sweep(name: str) -> list[list[str]]:
     """A row for the launchers' own choice, and one for each change."""
     case, device = CASES[name], "cpu" if backend.is_interpreted() else "cuda"
     if device == "cpu":
@@ -108,12 +108,13 @@ def sweep(name: str, is_timed: bool) -> list[list[str]]:
         try:
             with change():
                 steps.append(step := _checked_step(case, device))  # a graph does not keep its tensors alive
-                graphs[label] = as_graph(step) if is_timed and device == "cuda" else step
+                graphs[label] = as_graph(step) if device == "cuda" else step
         except Exception as error:  # a compiler may raise anything
             if label == "none":
                 raise
             faults[label] = f"{type(error).__name__}: {' '.join(str(error).split())[:80]}"
-    seconds = seconds_per_call(graphs, rounds=7 if device == "cuda" else 1) if is_timed else {}
+    wait_to_be_alone()
+    seconds = seconds_per_call(graphs, rounds=7 if device == "cuda" else 1)
     found = {label: [f"{1e6 * time:.1f}", f"{seconds['none'] / time:.2f}×"] for label, time in seconds.items()}
     return [[name, label, *found.get(label, ["–", faults.get(label, "–")])] for label in changes]
 
@@ -121,9 +122,8 @@ def sweep(name: str, is_timed: bool) -> list[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check.tiles", description=__doc__)
     parser.add_argument("case", choices=CHANGES)
-    parser.add_argument("--no-time", action="store_true", help="only compile and check")
     args = parser.parse_args()
-    print(markdown(["Case", "Change", "Step, µs", "Speed-up"], sweep(args.case, not args.no_time)))
+    print(markdown(["Case", "Change", "Step, µs", "Speed-up"], sweep(args.case)))
 
 
 if __name__ == "__main__":

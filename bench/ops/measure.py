@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import gpu, memory
-from ..timing import seconds_per_call
+from ..timing import seconds_per_call, wait_to_be_alone
 from . import accuracy, ceiling
 from .cases import Case
 from .contenders import OURS, OURS_COMPILED, Contender, Settings, build, contender_names, estimate_bytes, training_step
@@ -66,6 +66,9 @@ def measure(name: str, case: Case, settings: Settings) -> list[Row]:
 
         for key, (forward, step) in jax_peer.calls(arguments, upstream).items():
             rows[key], forwards[key], steps[key] = new_row(key), forward, step
+    for step in steps.values():
+        step()  # compiles
+    wait_to_be_alone()
     for key, seconds in seconds_per_call(steps, settings.rounds).items():
         rows[key].step_ms = 1e3 * seconds
     for key, seconds in seconds_per_call(forwards, settings.rounds).items():
@@ -112,12 +115,14 @@ def _skip_oversized(rows: dict[str, Row], case: Case, settings: Settings) -> Non
 def _measure_on_gpu(
     rows: dict[str, Row], contenders: dict[str, Contender], settings: Settings, arguments: Arguments, upstream: Tensor
 ) -> None:
-    replays = {}
-    for key, contender in contenders.items():
+    # New leaves, since autograd would make the capture wait for the stream that first used the old ones.
+    steps = {
+        key: training_step(call, as_leaves(arguments, settings.dtype), upstream) for key, call in contenders.items()
+    }
+    replays = {key: gpu.as_graph(step) for key, step in steps.items()}
+    for key, seconds in seconds_per_call(replays, settings.rounds).items():
+        rows[key].graph_step_ms = 1e3 * seconds
+    for key, contender in contenders.items():  # last, since the profiler may slow later launches
         if forward := gpu.count_launches(partial(contender, **arguments)):
             both = gpu.count_launches(training_step(contender, arguments, upstream))
             rows[key].forward_launches, rows[key].backward_launches = forward, both - forward
-        # New leaves, since autograd would make the capture wait for the stream that first used the old ones.
-        replays[key] = gpu.as_graph(training_step(contender, as_leaves(arguments, settings.dtype), upstream))
-    for key, seconds in seconds_per_call(replays, settings.rounds).items():
-        rows[key].graph_step_ms = 1e3 * seconds

@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,6 @@ from bench.gpu_check import first_run, jobs, report, speed
 from bench.gpu_check.__main__ import main
 from bench.gpu_check.jobs import FAILED, PASSED, SKIPPED, UNFINISHED, Job
 from bench.gpu_check.plan import Plan
-from bench.gpu_check.tiles import CHANGES
 from bench.ops.cases import CASES as WORKLOADS
 from bench.ops.measure import Row
 from bench.ops.report import write_csv
@@ -87,18 +87,33 @@ def test_the_default_run_checks_and_then_times_both_dtypes_in_five_minutes(tmp_p
     monkeypatch.setattr(jobs, "run", use_all_the_time)
     main(["--out", str(tmp_path)])
     assert not [name for name in deadlines if name.startswith(("suite", "memcheck", "train", "model"))]
-    assert deadlines["core-triton"] == pytest.approx((150, 216))
-    assert [*deadlines["time-float32"], *deadlines["time-bfloat16"]] == pytest.approx([216, 258, 258, 300])
+    assert deadlines["core-triton"] == pytest.approx((150, 180))
+    assert deadlines["time-em-float32"] == deadlines["time-em-bfloat16"] == pytest.approx((180, 300))
 
 
-def test_tiles_are_compiled_side_by_side_and_then_timed_alone(tmp_path, monkeypatch):
-    stages = []
-    monkeypatch.setattr("bench.gpu_check.__main__._gpu_name", lambda: "A GPU")
-    monkeypatch.setattr("bench.gpu_check.__main__._copy_tree", lambda site: None)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(jobs, "run", lambda chosen, *_: stages.append([job.name for job in chosen]))
-    main(["--only", "tiles", "--out", str(tmp_path)])
-    assert stages[2:] == [[f"check-tiles-{case}" for case in CHANGES], *([f"tiles-{case}"] for case in CHANGES)]
+def test_jobs_prepare_side_by_side_and_are_timed_alone(tmp_path):
+    """The first two cannot finish preparing unless both run. The third has room to start while one is timed."""
+    code = """
+import os, sys, time
+from bench.timing import wait_to_be_alone
+def note(event):
+    with open("events", "a") as file: print(event, file=file)
+note("preparing")
+while open("events").read().count("preparing") < 2: time.sleep(0.01)
+note("prepared")
+wait_to_be_alone()
+note("start")
+time.sleep(0.5)
+note("end")
+"""
+    queue = [Job(name, [sys.executable, "-c", code]) for name in "abc"]
+    jobs.run(queue, tmp_path, {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}, time.monotonic() + 300, 2)
+    assert [job.status for job in queue] == [PASSED] * 3
+    events = (tmp_path / "events").read_text(encoding="utf-8").split()
+    for place in [place for place, event in enumerate(events) if event == "start"]:
+        assert events[place + 1] == "end"
+        assert events[:place].count("preparing") == events[:place].count("prepared")
+    assert events.count("start") == 3
 
 
 def test_the_rehearsal_compiles_with_the_oldest_torch_and_its_triton(tmp_path):
@@ -174,8 +189,8 @@ def test_figures_are_judged_against_the_fastest_baseline(tmp_path):
 
 def test_every_target_is_a_benchmark_and_is_run_in_both_dtypes():
     assert speed.TARGETS.keys() <= WORKLOADS.keys()
-    expected = {(case, dtype) for case in speed.TARGETS for dtype in ("float32", "bfloat16")}
-    assert Plan(rehearsal=False, cores=16).warm_ups(False).keys() == expected
+    expected = {f"time-{case}-{dtype}" for case in speed.TARGETS for dtype in ("float32", "bfloat16")}
+    assert {job.name for job in Plan(rehearsal=False, cores=16).bench()} == expected
 
 
 def test_six_algorithms_on_routing_pass_must_be_three_times_as_fast():
