@@ -29,7 +29,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--instruction-set",
         choices=native.INSTRUCTION_SETS,
-        help="default: the widest. ATEN_CPU_CAPABILITY narrows torch",
+        help="default: the widest. ATEN_CPU_CAPABILITY narrows torch, and then needs a TORCHINDUCTOR_CACHE_DIR of its "
+        "own, since Inductor would run cached code for the wrong width",
     )
     parser.add_argument(
         "--no-compile", action="store_true", help="leave out torch.compile and JAX: quick, but flattering"
