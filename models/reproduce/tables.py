@@ -135,11 +135,11 @@ def _ablations() -> list[Row]:
 
 
 def _aided(row: Row) -> list[Row]:
-    plain = replace(row, scores=_HELD_OUT)
+    plain = replace(row, title=row.title.replace("BERT", "MiniLM"), encoder="minilm", scores=_HELD_OUT)
     return [
         plain,
-        replace(plain, title=f"{row.title} adversarial", changes=_BAT),
-        replace(plain, title=f"{row.title} post-trained", learns_from="post_train"),
+        replace(plain, title=f"{plain.title} adversarial", changes=_BAT),
+        replace(plain, title=f"{plain.title} post-trained", learns_from="post_train"),
     ]
 
 
