@@ -7,6 +7,7 @@ The test set is read once, after the last epoch, and nothing is chosen on it.
 import argparse
 import gzip
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,38 @@ CLASSES = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt",
 BATCH, SHIFT = 128, 2
 
 
+class FourierConvolution(nn.Conv2d):
+    """The 9×9 convolution of stride 2, from 20×20 to 6×6, in under a third of the multiply-adds and more memory.
+
+    Even and odd rows and columns become channels, which leaves a 5×5 kernel on a 10×10 grid. That is a complex product
+    at each of 52 frequencies, the others being their conjugates, and each product is three real ones: F = 156.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 9, stride=2)
+        places = {side: torch.cartesian_prod(torch.arange(side), torch.arange(side)) for side in (10, 5, 6)}
+        own, conjugate = torch.arange(100), (-places[10] % 10) @ torch.tensor([10, 1])
+        kept = own <= conjugate
+        angles = {side: (places[10][kept] @ grid.T % 10) * (math.tau / 10) for side, grid in places.items()}
+        cos, sin = ({side: wave(angle) for side, angle in angles.items()} for wave in (torch.cos, torch.sin))
+        shares = (1 + (own < conjugate))[kept].repeat(3) / 100
+        self.of_input = nn.Buffer(torch.cat([cos[10], -sin[10], cos[10] - sin[10]]), persistent=False)  # [F,100]
+        self.of_weight = nn.Buffer(torch.cat([cos[5], sin[5], cos[5] + sin[5]]), persistent=False)  # [F,25]
+        self.back = nn.Buffer(torch.cat([cos[6] + sin[6], sin[6] - cos[6], -sin[6]]).T * shares, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        def spectrum(waves: Tensor, grids: Tensor) -> Tensor:
+            """[N,C,2S,2S] -> [F,N,4C]"""
+            phases = grids.permute(0, 2, 3, 1).unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(1, 3, 0, 2, 4, 5)
+            return (waves @ phases.reshape(waves.shape[1], -1)).view(len(waves), len(grids), -1)
+
+        assert self.bias is not None
+        products = spectrum(self.of_weight, F.pad(self.weight, [0, 1, 0, 1])) @ spectrum(self.of_input, x).mT
+        return (self.back @ products.flatten(1)).view(6, 6, -1, len(x)).permute(3, 2, 0, 1) + self.bias[:, None, None]
+
+
 class CapsNet(nn.Module):
-    def __init__(self, channels: int = 256) -> None:
+    def __init__(self, channels: int = 256, fourier: bool = False) -> None:
         super().__init__()
         self.features = nn.Sequential(nn.Conv2d(1, channels, 9), nn.ReLU())
         self.primary: nn.Module = PrimaryCapsules(channels, channels // 8, 8, kernel_size=9, stride=2)
@@ -30,6 +61,9 @@ class CapsNet(nn.Module):
         self.decoder = nn.Sequential(
             nn.Linear(10 * 16, 512), nn.ReLU(), nn.Linear(512, 1024), nn.ReLU(), nn.Linear(1024, 28 * 28), nn.Sigmoid()
         )
+        if fourier:
+            self.primary.conv = FourierConvolution(channels)
+            self.features.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.primary.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def primary_capsules(self, images: Tensor) -> Tensor:
@@ -120,18 +154,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--out", type=Path, default=Path("runs/fashion-mnist"))
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--channels", type=int, default=256, help="of both convolutions; a multiple of 8")
     parser.add_argument("--images", type=int, help="use only so many of each set")
-    parser.add_argument("--bfloat16", action="store_true", help="train under autocast")
+    quicker = parser.add_mutually_exclusive_group()
+    quicker.add_argument("--bfloat16", action="store_true", help="train under autocast")
+    quicker.add_argument("--fourier", action="store_true", help="the same large convolution, quicker on a CPU")
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     if not args.data.is_dir():
         parser.error(f"there is no folder {args.data}; install dataset-fashion-mnist, or give --data")
 
     torch.manual_seed(0)
-    model = CapsNet(args.channels).to(args.device)
-    settings = {name: getattr(args, name) for name in ("epochs", "channels", "images", "bfloat16")}
+    model = CapsNet(args.channels, args.fourier).to(args.device)
+    settings = {name: getattr(args, name) for name in ("epochs", "channels", "images", "bfloat16", "fourier")}
     args.out.mkdir(parents=True, exist_ok=True)
     images, labels = (x.to(args.device) for x in read(args.data, "train", args.images))
     train(model, images, labels, settings, args.out / "checkpoint.pt")

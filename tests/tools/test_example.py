@@ -90,6 +90,18 @@ def test_fashion_mnist_is_learnt_and_a_stopped_run_goes_on_to_the_same_result(ru
         run_example(*small, str(tmp_path / "stopped"), "--epochs", "3")
 
 
+def test_the_fourier_convolution_has_the_plain_ones_result_and_gradients():
+    torch.manual_seed(0)
+    layer = runpy.run_path(str(EXAMPLES / "fashion_mnist.py"))["FourierConvolution"](5)
+    inputs = torch.randn(3, 5, 20, 20, requires_grad=True), layer.weight, layer.bias
+    found, upstream = layer(inputs[0]), torch.randn(3, 5, 6, 6)
+    expected = torch.nn.functional.conv2d(*(one.double() for one in inputs), stride=2).float()
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, inputs, upstream) for y in (found, expected)), rtol=0, atol=5e-5
+    )
+
+
 @pytest.mark.slow
 def test_the_whole_network_is_timed_beside_plain_ones_with_its_loss(capsys):
     whole_network.main(["--batch", "4", "--channels", "16", "--no-compile", "--no-memory"])
