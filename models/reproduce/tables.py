@@ -138,7 +138,10 @@ def _aided(row: Row) -> list[Row]:
     plain = replace(row, title=row.title.replace("BERT", "MiniLM"), encoder="minilm", scores=_HELD_OUT)
     return [
         plain,
-        replace(plain, title=f"{plain.title} adversarial", changes=_BAT),
+        *(
+            replace(plain, title=f"{plain.title} adversarial={far:g}", changes={"adversarial": far})
+            for far in (1.0, 5.0)
+        ),
         replace(plain, title=f"{plain.title} post-trained", learns_from="post_train"),
     ]
 
