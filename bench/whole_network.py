@@ -26,10 +26,10 @@ _EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.py"
 _FORMS = {"textbook": baselines.dense_routing, "factored": baselines.factored_dense_routing}
 
 
-def _step(name: str, batch: int, channels: int, fourier: bool) -> Callable[[], float]:
+def _step(name: str, batch: int, channels: int) -> Callable[[], float]:
     """Forward, backward and Adam. It returns the loss."""
     torch.manual_seed(0)
-    model = runpy.run_path(str(_EXAMPLE))["CapsNet"](channels, fourier)
+    model = runpy.run_path(str(_EXAMPLE))["CapsNet"](channels)
     images, labels, loss = torch.rand(batch, 1, 28, 28), torch.randint(10, (batch,)), model.loss
     if form := _FORMS.get(name.removesuffix("+compile")):
         weight = model.classes.weight
@@ -48,8 +48,8 @@ def _step(name: str, batch: int, channels: int, fourier: bool) -> Callable[[], f
     return step
 
 
-def _peak(name: str, batch: int, channels: int, fourier: bool) -> int:
-    step = _step(name, batch, channels, fourier)
+def _peak(name: str, batch: int, channels: int) -> int:
+    step = _step(name, batch, channels)
     step()  # compiles, and makes Adam's state
     return memory.resident_peak(step)
 
@@ -58,20 +58,19 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.whole_network", description=__doc__)
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--channels", type=int, default=256)
-    parser.add_argument("--fourier", action="store_true", help="give all of them the example's quicker convolution")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile: quick, but flattering")
     parser.add_argument("--no-memory", action="store_true", help="leave out peak memory")
     args = parser.parse_args(argv)
 
     keep_freed_memory()
     names = ["fused", *_FORMS, *(f"{form}+compile" for form in _FORMS if not args.no_compile)]
-    steps = {name: _step(name, args.batch, args.channels, args.fourier) for name in names}
+    steps = {name: _step(name, args.batch, args.channels) for name in names}
     losses = torch.tensor([step() for step in steps.values()])
     torch.testing.assert_close(losses, losses[:1].expand_as(losses), rtol=1e-4, atol=0)
     rows = [[name, f"{1e3 * seconds:.0f}", "–"] for name, seconds in seconds_per_call(steps, rounds=7).items()]
     for row in rows if memory.can_measure_resident_peak() and not args.no_memory else ():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), allocator.return_freed_memory) as pool:
-            row[2] = f"{pool.submit(_peak, row[0], args.batch, args.channels, args.fourier).result() / 1e6:.0f}"
+            row[2] = f"{pool.submit(_peak, row[0], args.batch, args.channels).result() / 1e6:.0f}"
     print(describe_hardware("cpu"), markdown(["Routing", "Step, ms", "Peak, MB"], rows), sep="\n\n")
 
 
